@@ -1,0 +1,21 @@
+"""Classical machine learning in Python, with every hot loop a Numba kernel.
+
+Each family is a submodule that loads on first use, so ``import fastml`` costs next to nothing.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_FAMILIES = ("bandits", "chain", "hmm", "linear", "neighbors", "structured")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _FAMILIES:
+        return importlib.import_module(f"fastml.{name}")
+    raise AttributeError(f"module 'fastml' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*_FAMILIES, "__version__"]
