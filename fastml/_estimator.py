@@ -1,0 +1,102 @@
+"""What scikit-learn-style estimators share: all-or-nothing fits and quick input checks.
+
+scikit-learn's validation takes most of the time of a small call, so an array that is already
+usable goes straight through and only the rest is handed to it.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d, validate_data
+
+from fastml import _checks
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def atomic(method: Method) -> Method:
+    """Put the model's attributes back if `method` fails or is interrupted.
+
+    The method must replace fitted arrays, not write into them.
+    """
+
+    @functools.wraps(method)
+    def guarded(self: Any, *args: Any, **keywords: Any) -> Any:
+        before = dict(vars(self))
+        try:
+            return method(self, *args, **keywords)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(Method, guarded)
+
+
+def require_fitted(model: Any, attribute: str) -> None:
+    """Raise NotFittedError unless `model` has `attribute`."""
+    if not hasattr(model, attribute):
+        raise NotFittedError(f"This {type(model).__name__} is not fitted yet; call fit first.")
+
+
+def features(model: Any, X: Any, *, reset: bool, sparse: bool = False) -> Any:
+    """`X` as a C-contiguous float32 or float64 matrix, or as CSR if it is and may be `sparse`.
+
+    With `reset` the model records the number and names of the columns; otherwise they must match.
+    The values are not looked at: a kernel that reads them anyway reports NaN and infinity for
+    free, and `_checks.finite` then names the place.
+    """
+    if (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.size
+        and X.dtype.kind in "fiub"
+        and not hasattr(model, "feature_names_in_")
+        and (reset or X.shape[1] == model.n_features_in_)
+    ):
+        if reset:
+            model.n_features_in_ = X.shape[1]
+        return _checks.floats("X", X)
+    X = validate_data(
+        model,
+        X,
+        reset=reset,
+        accept_sparse="csr" if sparse else False,
+        dtype=[np.float64, np.float32],
+        order="C",
+        ensure_all_finite=False,
+    )
+    return _checks.floats("X", X) if isinstance(X, np.ndarray) else X
+
+
+def class_labels(model: Any, y: Any, n_samples: int) -> np.ndarray:
+    """`y` as a 1-D array of `n_samples` class labels."""
+    if y is None:
+        raise ValueError(
+            f"{type(model).__name__} requires y to be passed, but the target y is None"
+        )
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubU"):
+        y = column_or_1d(y, warn=True)
+        if y.dtype.kind == "f":
+            _checks.finite("y", y)
+        check_classification_targets(y)
+    if len(y) != n_samples:
+        raise ValueError(f"X has {n_samples} rows but y has {len(y)} labels")
+    return y
+
+
+def sample_weights(sample_weight: Any, n_samples: int) -> np.ndarray:
+    """One finite, non-negative float64 weight for each row; all 1 if none are given."""
+    if sample_weight is None:
+        return np.ones(n_samples)
+    weights = _checks.floats("sample_weight", sample_weight, (0, 1), np.float64)
+    if weights.ndim == 0:
+        weights = np.full(n_samples, weights)
+    _checks.shaped("sample_weight", weights, (n_samples,))
+    _checks.within("sample_weight", _checks.finite("sample_weight", weights), 0, np.inf)
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row; at least one weight must be above 0")
+    return weights
