@@ -1,0 +1,26 @@
+"""Time fastml and every peer on every workload. conftest.py prints the table."""
+
+import pytest
+
+from catalogue import workloads
+from catalogue.workload import Unavailable
+from race.worker import Worker
+
+_SECONDS = 1.5  # of timed calls for each contender
+_ENTRIES = [(name, who) for name, workload in workloads().items() for who in workload.contenders]
+
+
+@pytest.mark.parametrize(("workload", "contender"), _ENTRIES)
+def test_race(workload, contender, benchmark, results):
+    benchmark.group = workload
+    with Worker(workload, contender) as worker:
+        try:
+            first = worker.ask("warm")["seconds"]
+        except Unavailable as reason:
+            pytest.skip(str(reason))
+        rounds = min(30, max(2 if first > 3 else 5, int(_SECONDS / first)))
+        benchmark.pedantic(worker.ask, args=("run",), rounds=rounds)
+        benchmark.extra_info.update(worker.ask("judge"))
+    error = benchmark.extra_info["error"]
+    results.setdefault(workload, {})[contender] = (benchmark.stats["min"], error)
+    assert error < float("inf"), "the answer is not usable"

@@ -1,0 +1,20 @@
+import pytest
+
+from catalogue.workload import Unavailable
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    return (yield from _skip_without_data())
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    return (yield from _skip_without_data())
+
+
+def _skip_without_data():
+    try:
+        return (yield)
+    except Unavailable as reason:
+        pytest.skip(str(reason))
