@@ -1,0 +1,67 @@
+"""The door to `kernels.rows`: a matrix becomes rows that a kernel can trust."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml import _checks
+from fastml.kernels import rows as kernels
+from fastml.kernels import simd
+from fastml.kernels.rows import DenseRows, Rows, SparseRows
+
+_MAX_FEATURES = 2**31 - 1
+
+
+def rows_of(X: Any, name: str = "X") -> Rows:
+    """The rows of a C-contiguous float matrix, or of a CSR matrix once its indices are checked.
+
+    The values are not looked at; see `require_finite`.
+    """
+    if isinstance(X, np.ndarray):
+        return DenseRows(_checks.frozen(X))
+    n_rows, n_features = X.shape
+    if n_features > _MAX_FEATURES:
+        raise ValueError(f"{name} has {n_features} columns; the limit is {_MAX_FEATURES}")
+    starts = _checks.integers(f"{name}.indptr", X.indptr)
+    _checks.shaped(f"{name}.indptr", starts, (n_rows + 1,))
+    n_stored = min(len(X.indices), len(X.data))
+    if starts[0] != 0 or starts[-1] > n_stored or (starts[1:] < starts[:-1]).any():
+        raise ValueError(
+            f"{name} is a damaged sparse matrix: indptr must rise from 0 to at most {n_stored}"
+        )
+    features = _checks.array(f"{name}.indices", X.indices, 1)[: starts[-1]]
+    if features.dtype != np.int32:
+        features = _checks.integers(f"{name}.indices", features)
+    # Read as unsigned, a negative index is huge, so one pass finds both kinds of fault.
+    if features.size and features.view(f"u{features.itemsize}").max() >= n_features:
+        _checks.within(f"{name}.indices", features, 0, n_features - 1)
+    features = np.ascontiguousarray(features, np.int32).view(np.uint32)
+    values = _checks.floats(f"{name}.data", X.data[: starts[-1]], 1)
+    return SparseRows(*map(_checks.frozen, (values, features, starts.view(np.uint64))))
+
+
+def require_finite(rows: Rows, name: str = "X") -> None:
+    """Raise a ValueError that names the first NaN or infinity, if there is one."""
+    if isinstance(rows, DenseRows):
+        _checks.finite(name, rows.values)
+    elif not (valid := np.isfinite(rows.values)).all():
+        p = int(np.argmin(valid))
+        row = np.searchsorted(rows.starts, np.uint64(p), side="right") - 1
+        raise ValueError(
+            f"{name}[{row}, {rows.features[p]}] must not be NaN or infinity, got {rows.values[p]}"
+        )
+
+
+def squared_norms(rows: Rows, shape: tuple[int, int]) -> np.ndarray:
+    """The float64 squared length of each row of a matrix of this `shape`."""
+    norms = np.empty(shape[0])
+    kernels.squared_norms(rows, np.zeros(shape[1]), norms)
+    return norms
+
+
+def tile_for(n_outputs: int, dtype: Any) -> simd.Width:
+    """The width of a `ByFeature`: the fewest equal tiles within 64 lanes and half the registers."""
+    lanes = simd.native_lanes(dtype)
+    registers = -(-n_outputs // lanes)
+    n_tiles = -(-registers // min(simd.REGISTERS // 2, 64 // lanes))
+    return simd.width(-(-registers // n_tiles) * lanes)

@@ -1,0 +1,5 @@
+"""Linear models for dense and sparse features."""
+
+from fastml.linear._perceptron import Perceptron
+
+__all__ = ["Perceptron"]
