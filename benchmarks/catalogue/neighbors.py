@@ -1,0 +1,158 @@
+"""Exact k-nearest-neighbour search. Building the index is timed, except for single queries."""
+
+import functools
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from catalogue import datasets
+from catalogue.workload import Call, add, repeated
+
+
+class Job(NamedTuple):
+    points: np.ndarray
+    queries: np.ndarray
+    k: int
+
+
+def _gaussian(n_points, n_queries, n_features, k, dtype=np.float32):
+    X = np.random.default_rng(0).standard_normal((n_points + n_queries, n_features), dtype)
+    return Job(X[:n_points], X[n_points:], k)
+
+
+def _real(load, n_queries):
+    data = load()
+    return Job(data.X_train, data.X_test[:n_queries], 3)
+
+
+def _excess(job, indices):
+    """How much farther the neighbours found are than the true ones, for a few queries."""
+    worst = 0.0
+    for query, found in zip(job.queries[:8], indices, strict=False):
+        distances = np.linalg.norm(job.points - query.astype(float), axis=1)
+        gaps = np.sort(distances[found]) - np.sort(distances)[: job.k]
+        worst = max(worst, gaps.max() / distances.mean())
+    return worst
+
+
+# Each of these imports a library and returns build(points), which returns search(queries, k).
+
+
+def _estimator(kind, **options):
+    def build(points):
+        model = kind(**options).fit(points)
+        return lambda queries, k: model.kneighbors(queries, k)[1]
+
+    return build
+
+
+def _fastml():
+    from fastml.neighbors import NearestNeighbors
+
+    return _estimator(NearestNeighbors)
+
+
+def _sklearn():
+    from sklearn.neighbors import NearestNeighbors
+
+    return _estimator(NearestNeighbors, algorithm="brute")
+
+
+def _intelex():
+    from sklearnex.neighbors import NearestNeighbors
+
+    return _estimator(NearestNeighbors, algorithm="brute")
+
+
+def _faiss():
+    from numpy._core._multiarray_umath import __cpu_features__ as cpu
+
+    if cpu.get("AVX2"):  # faiss's own OpenBLAS falls back to slow code on CPUs newer than itself
+        os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if cpu["AVX512_SKX"] else "Haswell"
+    import faiss
+
+    def build(points):
+        index = faiss.IndexFlatL2(points.shape[1])
+        index.add(points)
+        return lambda queries, k: index.search(queries, k)[1]
+
+    return build
+
+
+def _numpy():
+    def build(points):
+        halves = 0.5 * np.einsum("ij,ij->i", points, points)
+
+        def block(queries, k):
+            scores = queries @ points.T
+            np.subtract(halves, scores, out=scores)
+            if k > 4:
+                return np.argpartition(scores, k, axis=1)[:, :k].copy()
+            found = np.empty((len(queries), k), int)
+            for place in range(k):
+                found[:, place] = scores.argmin(axis=1)
+                scores[np.arange(len(queries)), found[:, place]] = np.inf
+            return found
+
+        return lambda queries, k: np.concatenate(
+            [block(queries[i : i + 500], k) for i in range(0, len(queries), 500)]
+        )
+
+    return build
+
+
+def _pykdtree():
+    from pykdtree.kdtree import KDTree
+
+    def build(points):
+        tree = KDTree(points)
+        return lambda queries, k: tree.query(queries, k)[1]
+
+    return build
+
+
+def _scipy():
+    from scipy.spatial import KDTree
+
+    def build(points):
+        tree = KDTree(points, balanced_tree=False)
+        return lambda queries, k: tree.query(queries, k, workers=-1)[1]
+
+    return build
+
+
+def _batch(library, job):
+    build = library()
+    return Call(lambda: build(job.points)(job.queries, job.k))
+
+
+def _singly(library, job):
+    search = library()(job.points)
+    return Call(repeated(lambda: search(job.queries, job.k), 2_000_000 // len(job.points)))
+
+
+def _add(name, data, peers, target=2.0, timing=_batch):
+    add(
+        f"neighbors_{name}",
+        data=data,
+        ours=functools.partial(timing, _fastml),
+        peers={peer.__name__[1:]: functools.partial(timing, peer) for peer in peers},
+        error=_excess,
+        target=target,
+    )
+
+
+_NARROW, _WIDE = (_faiss, _intelex), (_faiss, _intelex, _numpy)
+
+_add("16_features", lambda: _gaussian(64_000, 4000, 16, 10), _NARROW, target=2.5)
+_add("16_features_k1", lambda: _gaussian(64_000, 4000, 16, 1), _NARROW)
+_add("16_features_k100", lambda: _gaussian(64_000, 2000, 16, 100), _NARROW)
+_add("128_features", lambda: _gaussian(64_000, 2000, 128, 10), _WIDE)
+_add("128_float64", lambda: _gaussian(64_000, 2000, 128, 10, np.float64), (*_NARROW, _sklearn))
+_add("1024_features", lambda: _gaussian(16_000, 2000, 1024, 10), _WIDE)
+_add("mnist", lambda: _real(datasets.mnist, 2000), _WIDE)
+_add("letter", lambda: _real(datasets.letter, 4000), (*_NARROW, _sklearn))
+_add("3d", lambda: _gaussian(10**6, 10**6, 3, 10, np.float64), (_pykdtree, _scipy))
+_add("one_of_1000", lambda: _gaussian(1000, 1, 64, 10), (_faiss, _numpy), timing=_singly)
+_add("one_of_100000", lambda: _gaussian(100_000, 1, 64, 10), (_faiss, _numpy), timing=_singly)

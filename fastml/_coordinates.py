@@ -1,0 +1,32 @@
+"""The door to the pairwise kernels: rows whose squares can be added up safely."""
+
+from typing import Any
+
+import numpy as np
+
+from fastml import _checks, _rows
+from fastml.kernels.pairwise.metrics import greatest_magnitude
+
+LARGEST, SMALLEST = 1e150, 1e-130
+
+
+def coordinates(X: Any, name: str = "X", fitting: bool = False) -> Any:
+    """A read-only view of the float matrix `X`, or a CSR matrix with sorted, distinct columns.
+
+    Squared differences must neither overflow nor, in data for `fitting`, all vanish.
+    """
+    if type(X) is np.ndarray:
+        X = _checks.frozen(X)
+        size = greatest_magnitude(X.ravel())
+    else:
+        values = _rows.rows_of(X, name).values
+        size = greatest_magnitude(values)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    if not size <= LARGEST:
+        _rows.require_finite(_rows.rows_of(X, name), name)
+        raise ValueError(f"{name} holds a value of size {size:.3g}; the limit is {LARGEST:g}")
+    if fitting and 0 < size < SMALLEST:
+        raise ValueError(f"every value in {name} is under {SMALLEST:g} in size; rescale it")
+    return X

@@ -1,0 +1,92 @@
+"""Dense search in few dimensions, with a k-d tree."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastml._checks import frozen
+from fastml._parallel import map_chunks, spans
+from fastml._progress import Progress
+from fastml.kernels.neighbors import tree
+from fastml.kernels.pairwise import metrics
+
+_SUBTREE = 2**15  # points that one thread splits all the way down, within its cache
+_SORTING_LEVEL = 11
+
+
+def tree_applies(metric: Any, n_features: int) -> bool:
+    """Whether a tree can search with `metric` in this many dimensions."""
+    norms = metrics.Euclidean | metrics.Manhattan | metrics.Chebyshev
+    return isinstance(metric, norms) and n_features < metrics.GROUP
+
+
+def tree_pays(n_points: int, n_features: int) -> bool:
+    """Whether a tree beats screening on points that fill the space."""
+    return n_features <= max(3, 0.75 * math.log2(n_points) - 4)
+
+
+class TreeSearch:
+    """Splits `points` until no leaf has more than `leaf_size`."""
+
+    def __init__(self, points: np.ndarray, metric: Any, leaf_size: int, n_jobs: int | None) -> None:
+        n_points, n_features = points.shape
+        depth = ((n_points - 1) // max(leaf_size, 2)).bit_length()
+        self._metric = metric
+        self._tree = built = tree.KDTree(
+            depth,
+            np.arange(n_points),
+            np.zeros((n_features, n_points + tree.LEAF_LANES), points.dtype),
+            np.zeros(1 << depth, np.uint8),
+            np.zeros(1 << depth),
+            np.zeros((1 << depth, n_features, 2, 2), points.dtype),
+        )
+        keys = np.empty(n_points)
+        shared = min(depth, (n_points // _SUBTREE).bit_length())
+
+        def grow(node: int) -> None:
+            level = node.bit_length() - 1
+            tree.split(built, points, keys, node, level, level + 1 if level < shared else depth)
+            if level == shared:
+                tree.enclose(built, points, node, level, depth)
+
+        for level in range(shared + 1):
+            map_chunks(grow, range(1 << level, 2 << level), n_jobs)
+        tree.enclose(built, points, 1, 0, shared - 1)
+
+    def _visiting_order(self, queries: np.ndarray, n_jobs: int | None) -> np.ndarray:
+        """Nearby queries in turn, so that they find their part of a large tree in the cache."""
+        if self._tree.depth < _SORTING_LEVEL or len(queries) < 2**_SORTING_LEVEL:
+            return np.arange(len(queries))
+        nodes = np.empty(len(queries), np.uint16)
+        map_chunks(
+            lambda rows: tree.locate(self._tree, queries[rows], _SORTING_LEVEL, nodes[rows]),
+            [slice(*span) for span in spans(len(queries), 2**16)],
+            n_jobs,
+        )
+        return np.argsort(nodes, kind="stable")
+
+    def search(
+        self,
+        queries: Any,
+        radius: float,
+        near: np.ndarray,
+        who: np.ndarray,
+        n_jobs: int | None,
+        progress: bool,
+    ) -> None:
+        """Fill `near` and `who` with the distances and indices of the nearest within `radius`."""
+        if type(queries) is not np.ndarray:
+            queries = frozen(queries.toarray(order="C"))  # no wider than a few results
+        order = self._visiting_order(queries, n_jobs)
+        size = max(32, 2**16 // (near.shape[1] + 2 ** min(queries.shape[1] + 1, 10)))
+        if len(order) <= size:
+            return tree.search(self._metric, self._tree, queries, order, radius, near, who)
+
+        def run(span: tuple[int, int]) -> None:
+            chosen = order[slice(*span)]
+            tree.search(self._metric, self._tree, queries, chosen, radius, near, who)
+            bar.advance(len(chosen))
+
+        with Progress("neighbours", len(order), progress, "query") as bar:
+            map_chunks(run, spans(len(order), size), n_jobs)

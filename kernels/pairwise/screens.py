@@ -1,0 +1,155 @@
+"""Screens: quick approximate distances whose error has a proven bound.
+
+A screen maps a point x to v = (x - centre) * scale, with every reference within `REACH` of the
+origin, and rounds v. It is an arithmetic for the tile, whose value plus the row's bias is an int32
+*score* that grows with the *length* between the two rounded points. ``encode`` returns an `error`
+such that, with D the true distance times `scale` and g = sqrt(stretch),
+
+    length <= g * (D + error)   and   D <= g * (length + error).
+
+So a reference cannot be as near as one at `length` if its own exceeds
+``stretch * (length + 2 * error)``. The error is infinite for a point that is out of range.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+
+from fastml.kernels import simd
+from fastml.kernels.jit import helper, kernel, variant
+from fastml.kernels.pairwise.metrics import Euclidean, fold
+from fastml.kernels.pairwise.tile import panel_lanes, transpose_into
+from fastml.kernels.simd import Vec
+from fastml.kernels.simd.vector import pick
+
+LANES = panel_lanes(4)
+REACH = 20_000.0
+FAR = 0x7F800000  # above every score; as a float32, infinity
+
+_INTEGER_REACH = 32_000  # of a query: (32,000 + 20,000)^2 / 2 leaves room in an int32
+_FLOAT_REACH = 1e18
+
+
+@intrinsic
+def _pair_products(typing: Any, a: Any, b: Any) -> Any:
+    """The dot product in each int32 lane, read as two int16. On x86 this is one instruction."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        halves, wide = (ir.VectorType(ir.IntType(size), 2 * a.count) for size in (16, 32))
+        products = builder.mul(*(builder.sext(builder.bitcast(x, halves), wide) for x in args))
+        even, odd = (pick(builder, products, products, range(i, wide.count, 2)) for i in (0, 1))
+        return builder.add(even, odd)
+
+    return a(a, a), code
+
+
+@variant
+class IntegerScreen(NamedTuple):
+    """Euclidean lengths between points rounded to 16-bit integers, two to a word.
+
+    The score |q|^2 / 2 + |r|^2 / 2 - q.r is exact but for the two halvings, which move a length
+    by under 2. Rounding moves each point by at most sqrt(n_features) / 2.
+    """
+
+    panels: np.ndarray
+    centre: np.ndarray
+    scale: float
+    stretch: float
+    slack: float  # added to every error
+
+    def step(self, values: Vec, word: int, words: Vec) -> Vec:
+        return values + _pair_products(simd.full(word, words), words)
+
+    def encode(self, x: np.ndarray, row: np.ndarray, is_query: bool) -> float:
+        scale = -self.scale if is_query else self.scale
+        row[self.panels.shape[1] - 1] = 0
+        codes = row[1:].view(np.int16)
+        square = np.int64(0)
+        for j in range(len(x)):
+            v = (x[j] - self.centre[j]) * scale
+            v = v if v > -32767.0 else -32767.0
+            code = np.int32(np.rint(v if v < 32767.0 else 32767.0))
+            codes[j] = code
+            square += np.int32(code * code)
+        row[0] = square >> 1
+        return math.sqrt(len(x)) + 2.0 + self.slack if square <= _INTEGER_REACH**2 else np.inf
+
+    def lengths(self, scores: Vec) -> Vec:
+        return simd.sqrt(simd.maximum(simd.convert(scores, np.float64) * 2.0, 0.0))
+
+    def ceiling(self, length: float) -> int:
+        return int(min(0.5 * length * length + 1.0, FAR))
+
+
+@variant
+class FloatScreen(NamedTuple):
+    """Lengths in any `norm` between points rounded to float32. A score is a float's bits.
+
+    With u = 2^-24, rounding moves q and r by at most u |q| and u |r| <= u (|q| + D), and the sum
+    is within a factor (1 + u)^(n_features + 3) of the truth, which `stretch` must allow for.
+    Squares that underflow move a length by under 1e-18 each.
+    """
+
+    panels: np.ndarray
+    centre: np.ndarray
+    scale: float
+    stretch: float
+    slack: float
+    norm: Any
+
+    def step(self, values: Vec, word: int, words: Vec) -> Vec:
+        x = simd.reinterpret(simd.full(word, words), np.float32)
+        total, y = simd.reinterpret(values, np.float32), simd.reinterpret(words, np.float32)
+        return simd.reinterpret(self.norm.add(total, x, y), np.int32)
+
+    def encode(self, x: np.ndarray, row: np.ndarray, is_query: bool) -> float:
+        codes = row[1:].view(np.float32)
+        size = 0.0
+        for j in range(len(x)):
+            v = (x[j] - self.centre[j]) * self.scale
+            codes[j] = v
+            size += abs(v)
+        row[0] = 0
+        return size * 2.0**-22 + 1e-18 * len(x) + self.slack if size <= _FLOAT_REACH else np.inf
+
+    def lengths(self, scores: Vec) -> Vec:
+        return self.norm.roots(simd.convert(simd.reinterpret(scores, np.float32), np.float64))
+
+    def ceiling(self, length: float) -> int:
+        return min(int(np.float32(self.norm.power(length)).view(np.int32)) + 1, FAR)
+
+
+@helper
+def rival_score(screen: Any, length: float, error: float) -> int:
+    """The greatest score of a reference that may be as near as one at `length`."""
+    return screen.ceiling(screen.stretch * (length + 2.0 * error))
+
+
+@kernel
+def farthest(points: np.ndarray, centre: np.ndarray) -> float:
+    """The greatest Euclidean distance of any of `points` from `centre`; NaN if any is NaN."""
+    greatest = 0.0
+    for i in range(len(points)):
+        square = fold(Euclidean(2.0), points[i], centre)
+        if not square <= greatest:
+            if math.isnan(square):
+                return square
+            greatest = square
+    return math.sqrt(greatest)
+
+
+@kernel
+def pack(
+    screen: Any, points: np.ndarray, starts: np.ndarray, first: int, stop: int, coded: np.ndarray
+) -> None:
+    """Fill panels `first` to `stop`: panel p holds the points from ``starts[p]`` on.
+
+    The last point fills any spare lanes. `coded` is scratch, (LANES, 1 + depth).
+    """
+    for panel in range(first, stop):
+        for lane in range(LANES):
+            screen.encode(points[min(starts[panel] + lane, len(points) - 1)], coded[lane], False)
+        transpose_into(screen.panels[panel], coded)

@@ -1,0 +1,173 @@
+"""Every search against sorted float64 distances."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+
+from fastml.neighbors import NearestNeighbors
+from support import assert_interruptible
+
+KINDS = {
+    "gaussian": lambda rng, X: X,
+    "ties": lambda rng, X: np.round(X),
+    "duplicates": lambda rng, X: X[rng.integers(3, size=len(X)) % len(X)],
+    "offset": lambda rng, X: X + 1e5,
+    "mixed scales": lambda rng, X: X * 10.0 ** rng.integers(-6, 7, X.shape[1]),
+    "outliers": lambda rng, X: X * np.where(rng.random((len(X), 1)) < 0.02, 1e12, 1),
+    "far clusters": lambda rng, X: X + 1e6 * rng.integers(2, size=(len(X), 1)),
+    "tiny": lambda rng, X: X * 1e-30,
+    "huge": lambda rng, X: X * 1e30,
+    "sorted": lambda rng, X: np.sort(X, axis=0),
+    "mostly zero": lambda rng, X: X * (rng.random(X.shape) < 0.1),
+}
+
+
+def cases(kind, dtype=np.float64, features=(1, 2, 3, 7, 16, 37, 130), count=6):
+    rng = np.random.default_rng(list(kind.encode()))
+    for _ in range(count):
+        n, m = rng.choice([1, 9, 200, 1300, 3000]), rng.choice([1, 5, 20])
+        X = KINDS[kind](rng, rng.standard_normal((n + m, rng.choice(features)))).astype(dtype)
+        yield X[:n], X[n:], int(min(n, rng.choice([1, 3, 10, 60, n])))
+
+
+def true_distances(queries, X, metric, p=2):
+    queries, X = queries.astype(float), X.astype(float)
+    if metric == "inner_product":
+        return -queries @ X.T
+    if metric == "cosine":
+        return np.nan_to_num(cdist(queries, X, metric), nan=1.0)
+    return cdist(queries, X, metric, **({"p": p} if metric == "minkowski" else {}))
+
+
+def assert_exact(X, queries, k, metric="euclidean", p=2, **options):
+    model = NearestNeighbors(metric=metric, p=p, **options).fit(X)
+    near, who = model.kneighbors(queries, k)
+    truth = true_distances(queries, X, metric, p)
+    atol = {"cosine": 1e-14, "inner_product": 1e-13 * np.abs(truth).max()}.get(metric, 0)
+    assert_allclose(near, np.sort(truth)[:, :k], rtol=1e-13, atol=atol)
+    assert_allclose(near, np.take_along_axis(truth, who, axis=1), rtol=1e-13, atol=atol)
+    # Asking for every point uses no screen and prunes nothing.
+    all_near, all_who = model.kneighbors(queries, len(X))
+    assert (np.lexsort((all_who, all_near)) == np.arange(len(X))).all()
+    assert_array_equal(who, all_who[:, :k])
+    assert_array_equal(near, all_near[:, :k])
+    radius = near[0, -1]
+    for i, found in enumerate(model.radius_neighbors(queries, radius, return_distance=False)):
+        assert_array_equal(found, all_who[i, all_near[i] <= radius])
+    return near, who
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kind", KINDS)
+def test_euclidean_neighbours_are_exact(kind, dtype):
+    for X, queries, k in cases(kind, dtype, count=12):
+        assert_exact(X, queries, k, algorithm="brute")
+
+
+@pytest.mark.parametrize(
+    ("metric", "p"),
+    [
+        *((name, 2) for name in ("cityblock", "chebyshev", "cosine", "inner_product")),
+        *(("minkowski", p) for p in (0.5, 1.5, 3)),
+    ],
+)
+def test_other_metrics_are_exact(metric, p):
+    for kind in KINDS:
+        for X, queries, k in cases(kind, count=3):
+            assert_exact(X, queries, k, metric, p, algorithm="brute")
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev"])
+def test_the_tree_gives_identical_results(metric):
+    for kind in KINDS:
+        for X, queries, k in cases(kind, features=(1, 2, 3, 8, 15), count=4):
+            by_tree = assert_exact(X, queries, k, metric, algorithm="kd_tree", leaf_size=k)
+            brute = NearestNeighbors(metric=metric, algorithm="brute").fit(X)
+            assert_array_equal(by_tree, brute.kneighbors(queries, k))
+
+
+def test_a_large_tree_is_built_and_searched_in_pieces():
+    X = np.random.default_rng(0).random((70_000, 2))
+    by_tree = NearestNeighbors().fit(X).kneighbors(X[:3000])
+    assert_array_equal(by_tree, NearestNeighbors(algorithm="brute").fit(X).kneighbors(X[:3000]))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "l1", "chebyshev", "cosine", "inner_product"])
+def test_sparse_and_dense_copies_give_identical_results(metric):
+    for kind in ("mostly zero", "ties", "offset"):
+        for X, queries, k in cases(kind):
+            dense = NearestNeighbors(metric=metric, algorithm="brute").fit(X)
+            thin = NearestNeighbors(metric=metric).fit(sparse.csr_array(X))
+            expected = dense.kneighbors(queries, k)
+            assert_array_equal(thin.kneighbors(sparse.coo_matrix(queries), k), expected)
+            assert_array_equal(thin.kneighbors(queries, k), expected)
+            assert_array_equal(dense.kneighbors(sparse.csr_array(queries), k), expected)
+
+
+def test_repeated_sparse_entries_add_up_and_the_input_is_untouched():
+    X = sparse.csr_array(([1.0, 2.0, 4.0, 1.0], [1, 0, 0, 1], [0, 3, 4]), shape=(2, 2))
+    assert NearestNeighbors().fit(X).kneighbors([[6.0, 1.0]], 2)[0].tolist() == [[0, 6]]
+    assert X.indices.tolist() == [1, 0, 0, 1]
+
+
+def test_close_float32_points_far_from_the_origin():
+    X = (np.random.default_rng(0).random((2000, 20)) * 0.01 + 1000).astype(np.float32)
+    near, who = assert_exact(X, X[:50], 5)
+    assert (near[:, 0] == 0).all()
+    assert_array_equal(NearestNeighbors().fit(X).kneighbors(X[7:8]), (near[7:8], who[7:8]))
+
+
+def test_queries_beyond_the_range_of_every_screen():
+    X = np.random.default_rng(0).standard_normal((500, 8))
+    assert_exact(X, X[:6] * np.array([[1], [3], [1e3], [1e15], [1e40], [1e140]]), 4)
+
+
+def test_more_ties_than_a_shortlist_holds():
+    X = np.zeros((20_000, 16))
+    X[::10] = 1
+    assert NearestNeighbors().fit(X).kneighbors(X[1:2], 3)[1].tolist() == [[1, 2, 3]]
+
+
+def test_a_high_order_does_not_overflow():
+    near, _ = NearestNeighbors(p=500).fit([[1e6, 1.0], [1e-6, 0.0]]).kneighbors([[0.0, 0.0]], 2)
+    assert_allclose(near, [[1e-6, 1e6]])
+
+
+def test_a_point_excludes_itself_by_index():
+    model = NearestNeighbors(n_neighbors=2, radius=0).fit(np.zeros((4, 2)))
+    assert model.kneighbors()[1].tolist() == [[1, 2], [0, 2], [0, 1], [0, 1]]
+    assert_array_equal(model.radius_neighbors_graph().toarray(), 1 - np.eye(4))
+
+
+@pytest.mark.parametrize("n_features", [2, 20])
+def test_adding_points_equals_fitting_them_all(n_features):
+    X = np.round(np.random.default_rng(0).standard_normal((700, n_features)))
+    grown, whole = NearestNeighbors(), NearestNeighbors().fit(X)
+    for block in np.split(X, [400, 401, 420, 600, 690, 699]):
+        grown.partial_fit(block)
+    assert_array_equal(grown.kneighbors(), whole.kneighbors())
+    graphs = [model.radius_neighbors_graph(X, 5.0, "distance") for model in (grown, whole)]
+    assert_array_equal(graphs[0].indices, graphs[1].indices)
+    assert_array_equal(graphs[0].data, graphs[1].data)
+
+
+def test_threads_and_pickling_change_nothing():
+    X = np.random.default_rng(0).standard_normal((3000, 24))
+    model = NearestNeighbors().fit(X)
+    expected = NearestNeighbors(n_jobs=1).fit(X).kneighbors(3 * X)
+    with ThreadPoolExecutor(4) as pool:
+        for result in pool.map(model.kneighbors, [3 * X] * 4):
+            assert_array_equal(result, expected)
+    assert_array_equal(pickle.loads(pickle.dumps(model)).kneighbors(3 * X), expected)
+
+
+def test_a_long_search_can_be_interrupted():
+    X = np.random.default_rng(0).standard_normal((400_000, 32))
+    model = NearestNeighbors().fit(X)
+    model.kneighbors(X[:1])
+    assert_interruptible(model.kneighbors)
