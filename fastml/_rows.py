@@ -60,8 +60,6 @@ def squared_norms(rows: Rows, shape: tuple[int, int]) -> np.ndarray:
 
 
 def tile_for(n_outputs: int, dtype: Any) -> simd.Width:
-    """The width of a `ByFeature`: the fewest equal tiles within 64 lanes and half the registers."""
+    """The width of a `ByFeature`: a power of two, within 64 lanes and eight registers."""
     lanes = simd.native_lanes(dtype)
-    registers = -(-n_outputs // lanes)
-    n_tiles = -(-registers // min(simd.REGISTERS // 2, 64 // lanes))
-    return simd.width(-(-registers // n_tiles) * lanes)
+    return simd.width(min(max(lanes, 1 << (n_outputs - 1).bit_length()), 8 * lanes, 64))

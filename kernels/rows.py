@@ -2,12 +2,12 @@
 
 `DenseRows` and `SparseRows` have the same methods. With x the row `i`:
 
-    dot(i, w)                  x . w, for a vector w
-    add(i, scale, w)           w += scale * x
-    combine(i, W, k, width)    x W[:, k : k + width] as a vector, for W of (features, outputs)
-    add_outer(i, v, W, k)      W[:, k : k + lanes of v] += outer(x, v)
-    span(i), entry(i, p)       the positions p of the stored entries, and each (feature, value)
-    prefetch(order, t)         fetch a row that comes a little after order[t]
+    dot(i, w)                     x . w, for a vector w
+    add(i, scale, w)              w += scale * x
+    combine(i, W, k, width, v)    v = x W[:, k : k + width], for W of (features, outputs)
+    add_outer(i, v, width, W, k)  W[:, k : k + width] += outer(x, v)
+    span(i), entry(i, p)          the positions p of the stored entries, and each (feature, value)
+    prefetch(order, t)            fetch a row that comes a little after order[t]
 
 Arithmetic is in the type of the weights. A sparse row may be unsorted and may repeat a feature.
 Learners with several outputs keep their weights in a `ByOutput` or a `ByFeature`.
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels import simd
-from fastml.kernels.jit import helper, kernel, variant
+from fastml.kernels.jit import by_type, helper, kernel, variant
 
 _LINE = 64  # bytes in a cache line
 _AHEAD = 6  # rows between a prefetch and its use
@@ -33,28 +33,47 @@ def _load_as(values: np.ndarray, index: Any, w: np.ndarray) -> simd.Vec:
 
 
 @helper
-def _prefetch_run(values: np.ndarray, start: int, stop: int) -> None:
-    step = _LINE // values.itemsize
-    for index in range(start, min(stop, start + _LINES * step) + step - 1, step):
-        simd.prefetch(values, index)
+def _per_line(values: np.ndarray) -> int:
+    return simd.lanes(values) * (_LINE // simd.REGISTER_BYTES)
+
+
+@by_type
+def _register(W: Any, width: Any) -> Any:
+    """A zero vector of one register, or of `width` if that is less."""
+    lanes = min(width.count, 8 * simd.REGISTER_BYTES // W.dtype.bitwidth)
+    return lambda W, width: simd.full(W.dtype.type(0), lanes)
+
+
+# LLVM takes a vector apart across a loop unless its lanes are a power of two. So these two keep a
+# tile in a small array that is used a register at a time, and the array ends up in registers.
 
 
 @helper
-def _combine(rows: Any, i: int, W: np.ndarray, k: int, width: Any) -> simd.Vec:
-    total = simd.full(0.0, simd.load(W, k, width))
+def _combine(rows: Any, i: int, W: np.ndarray, k: int, width: simd.Width, v: np.ndarray) -> None:
+    zero, sums = _register(W, width), simd.scratch(width, W.dtype)
+    for r in range(0, len(width), simd.lanes(zero)):
+        simd.store(sums, r, zero)
     start, stop = rows.span(i)
     for p in range(start, stop):
         j, value = rows.entry(i, p)
-        total = simd.fma(value, simd.load(W, (j, k), width), total)
-    return total
+        for r in range(0, len(width), simd.lanes(zero)):
+            weights = simd.load(W, (j, k + r), zero)
+            simd.store(sums, r, simd.fma(value, weights, simd.load(sums, r, zero)))
+    for r in range(0, len(width), simd.lanes(zero)):
+        simd.store(v, r, simd.load(sums, r, zero))
 
 
 @helper
-def _add_outer(rows: Any, i: int, v: simd.Vec, W: np.ndarray, k: int) -> None:
+def _add_outer(rows: Any, i: int, v: np.ndarray, width: simd.Width, W: np.ndarray, k: int) -> None:
+    like, held = _register(W, width), simd.scratch(width, W.dtype)
+    for r in range(0, len(width), simd.lanes(like)):
+        simd.store(held, r, simd.load(v, r, like))
     start, stop = rows.span(i)
     for p in range(start, stop):
         j, value = rows.entry(i, p)
-        simd.store(W, (j, k), simd.fma(value, v, simd.load(W, (j, k), v)))
+        for r in range(0, len(width), simd.lanes(like)):
+            weights = simd.load(W, (j, k + r), like)
+            simd.store(W, (j, k + r), simd.fma(value, simd.load(held, r, like), weights))
 
 
 @variant
@@ -93,17 +112,18 @@ class DenseRows(NamedTuple):
         for j in range(whole, n):
             w[j] += factor * x[i, j]
 
-    def combine(self, i: int, W: np.ndarray, k: int, width: Any) -> simd.Vec:
-        return _combine(self, i, W, k, width)
+    def combine(self, i: int, W: np.ndarray, k: int, width: simd.Width, v: np.ndarray) -> None:
+        _combine(self, i, W, k, width, v)
 
-    def add_outer(self, i: int, v: simd.Vec, W: np.ndarray, k: int) -> None:
-        _add_outer(self, i, v, W, k)
+    def add_outer(self, i: int, v: np.ndarray, width: simd.Width, W: np.ndarray, k: int) -> None:
+        _add_outer(self, i, v, width, W, k)
 
     def prefetch(self, order: np.ndarray, t: int) -> None:
         if t + _AHEAD < len(order):
-            n = self.values.shape[1]
+            n, step = self.values.shape[1], _per_line(self.values)
             start = order[np.uint64(t + _AHEAD)] * n
-            _prefetch_run(self.values, start, start + n)
+            for j in range(0, min(n, _LINES * step) + step - 1, step):
+                simd.prefetch(self.values, start + j)
 
 
 @variant
@@ -135,11 +155,11 @@ class SparseRows(NamedTuple):
         for p in range(start, stop):
             w[self.features[p]] += factor * self.values[p]
 
-    def combine(self, i: int, W: np.ndarray, k: int, width: Any) -> simd.Vec:
-        return _combine(self, i, W, k, width)
+    def combine(self, i: int, W: np.ndarray, k: int, width: simd.Width, v: np.ndarray) -> None:
+        _combine(self, i, W, k, width, v)
 
-    def add_outer(self, i: int, v: simd.Vec, W: np.ndarray, k: int) -> None:
-        _add_outer(self, i, v, W, k)
+    def add_outer(self, i: int, v: np.ndarray, width: simd.Width, W: np.ndarray, k: int) -> None:
+        _add_outer(self, i, v, width, W, k)
 
     def prefetch(self, order: np.ndarray, t: int) -> None:
         if t + 2 * _AHEAD < len(order):
@@ -147,9 +167,9 @@ class SparseRows(NamedTuple):
             start = np.int64(self.starts[np.uint64(order[np.uint64(t + _AHEAD)])])
             # A fixed count has no branch to mispredict, and covers a short row.
             for line in range(3):
-                simd.prefetch(self.values, start + line * (_LINE // self.values.itemsize))
+                simd.prefetch(self.values, start + line * _per_line(self.values))
             for line in range(2):
-                simd.prefetch(self.features, start + line * (_LINE // 4))
+                simd.prefetch(self.features, start + line * _per_line(self.features))
 
 
 Rows = DenseRows | SparseRows
@@ -178,13 +198,15 @@ class ByFeature(NamedTuple):
     width: simd.Width
 
     def score(self, rows: Rows, i: int, tile: int) -> simd.Vec:
-        return rows.combine(i, self.values, tile * len(self.width), self.width)
+        scores = simd.scratch(self.width, self.values.dtype)
+        rows.combine(i, self.values, tile * len(self.width), self.width, scores)
+        return simd.load(scores, 0, self.width)
 
     def add(self, rows: Rows, i: int, scale: float, k: int) -> None:
-        # Whole registers: a load must wait for a narrower store to reach the cache.
-        lane = np.int64(k) % simd.lanes(self.values)
-        one_hot = simd.with_lane(simd.full(self.values.dtype.type(0)), lane, scale)
-        rows.add_outer(i, one_hot, self.values, np.int64(k) - lane)
+        start, stop = rows.span(i)
+        for p in range(start, stop):
+            j, value = rows.entry(i, p)
+            self.values[j, np.uint64(k)] += scale * value
 
 
 @kernel

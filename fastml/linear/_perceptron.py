@@ -200,7 +200,7 @@ class Perceptron(LinearClassifier):
             tile = _rows.tile_for(n_outputs, X.dtype)
             stride = simd.padded(n_outputs, len(tile))
             weights = ByFeature(simd.aligned((n_features, stride), X.dtype, 0), tile)
-            lags = ByFeature(simd.aligned((n_features, stride if n_lags else 0), fill=0), tile)
+            lags = ByFeature(np.zeros((n_features, n_lags)), tile)
             intercepts = np.zeros(stride, X.dtype)
         fit_intercept = _checks.flag("fit_intercept", self.fit_intercept)
         model = Perceptrons(weights, intercepts, lags, np.zeros(n_lags), fit_intercept)
