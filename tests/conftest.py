@@ -18,3 +18,9 @@ def _skip_without_data():
         return (yield)
     except Unavailable as reason:
         pytest.skip(str(reason))
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Blocks of a few steps, so that short test sequences are taken in many pieces."""
+    monkeypatch.setattr("fastml.chain._problem.BLOCK_CELLS", 32)

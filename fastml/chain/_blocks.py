@@ -1,0 +1,81 @@
+"""Sum-product messages over one block of steps: short sequences, or a piece of a long one."""
+
+import itertools
+
+import numpy as np
+
+from fastml._workspace import scratch
+from fastml.chain._problem import Problem
+from fastml.kernels import simd
+from fastml.kernels.chain import messages, posteriors
+from fastml.kernels.chain.links import Chain, layout
+from fastml.kernels.chain.messages import Factors
+
+_NAMES = ("forward", "backward")
+
+
+def weigh(chain: Chain) -> Factors:
+    """The scores of `chain` as weights."""
+    shifts = np.empty(len(chain.links) + 2)
+    factors = Factors(simd.aligned(chain.links.shape), shifts, np.empty_like(chain.ends))
+    messages.weigh_chain(chain, factors)
+    return factors
+
+
+def between(factors: Factors, start: np.ndarray, end: np.ndarray) -> Factors:
+    """`factors` for a piece of a sequence, given the messages that reach its first and last step.
+
+    The shifts stay, so the sweeps of a piece count those of the sequence's own start and end.
+    """
+    return Factors(factors.links, factors.shifts, np.stack((start, end)))
+
+
+def pieces(problem: Problem, sequence: int) -> list[np.ndarray]:
+    """The offsets of an even number of equal pieces of a sequence, which share boundary steps."""
+    begin, end = problem.offsets[sequence : sequence + 2].tolist()
+    count = 2 * -(-(end - begin) // (2 * problem.block_steps))
+    cuts = [begin + (end - 1 - begin) * i // count for i in range(count + 1)]
+    return [np.array((first, last + 1)) for first, last in itertools.pairwise(cuts)]
+
+
+class Block:
+    """The evidence for the sequences at `offsets`. Its arrays are this thread's scratch space."""
+
+    def __init__(self, problem: Problem, factors: Factors, offsets: np.ndarray) -> None:
+        self.chain, self.factors, self.offsets = problem.chain, factors, offsets
+        self.begin, self.end = int(offsets[0]), int(offsets[-1])
+        self.evidence = problem.source.evidence(self.begin, self.end, self.chain.n_states)
+        n_padded, self.width = layout(self.chain.n_states)
+        self.shape = (self.end - self.begin, n_padded)
+        self.spare = scratch("spare", 2, n_padded)
+
+    def sweep(
+        self, direction: int, rows: np.ndarray | None = None, scales: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The messages of one direction, their scales, and the two totals of each sequence."""
+        if rows is None or scales is None:
+            rows = scratch(_NAMES[direction], *self.shape)
+            scales = scratch(_NAMES[direction] + " scales", self.shape[0])
+        totals = np.empty((len(self.offsets) - 1, 2))
+        messages.sweep(
+            self.chain, self.factors, self.evidence, self.offsets, direction,
+            rows, scales, totals, self.spare, self.width,
+        )  # fmt: skip
+        return rows, scales, totals
+
+    def marginals(self, forward: np.ndarray, backward: np.ndarray) -> np.ndarray:
+        """The padded marginals of each step."""
+        out = scratch("marginals", *self.shape)
+        posteriors.marginalise(self.evidence, forward, backward, out, self.width)
+        return out
+
+    def count(
+        self, backward: np.ndarray, scales: np.ndarray, marginals: np.ndarray, counts: np.ndarray
+    ) -> None:
+        """Add the expected transitions to the padded `counts`."""
+        n_tiles = self.shape[1] // len(self.width)
+        panels = scratch("panels", 2, n_tiles, posteriors.PANEL_STEPS, len(self.width))
+        posteriors.count_transitions(
+            self.chain, self.factors, self.evidence, self.begin, backward,
+            scales, marginals, counts, panels, self.spare, self.width,
+        )  # fmt: skip

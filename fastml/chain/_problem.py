@@ -1,0 +1,114 @@
+"""An inference problem: a chain, a batch of sequences, and a source of their unary scores."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from fastml import _checks
+from fastml._parallel import map_chunks
+from fastml._progress import Progress
+from fastml._sequences import groups
+from fastml._workspace import scratch
+from fastml.kernels.chain import links, messages
+
+Result = TypeVar("Result")
+
+BLOCK_CELLS = 1 << 16  # scores held at once for a block of steps
+_MAX_TASKS = 64
+
+
+@functools.cache
+def _counting(size: int) -> np.ndarray:
+    return _checks.frozen(np.arange(size))
+
+
+class Source(ABC):
+    """Unary scores, made a block at a time. Several threads may ask at once."""
+
+    @abstractmethod
+    def scores(self, start: int, stop: int, out: np.ndarray) -> None:
+        """Write the padded rows of steps `start` to `stop` to `out`, free of NaN and +inf."""
+
+    def evidence(self, start: int, stop: int, n_states: int) -> messages.Evidence:
+        """The same rows with their weights, valid until this thread asks again."""
+        n_steps, n_padded = stop - start, links.layout(n_states)[0]
+        scores, weights = (
+            scratch("scores", n_steps, n_padded),
+            scratch("weights", n_steps, n_padded),
+        )
+        shifts = scratch("shifts", n_steps)
+        self.scores(start, stop, scores)
+        messages.weigh_evidence(scores, n_states, weights, shifts)
+        rows = _counting(1 << n_steps.bit_length())[:n_steps]
+        return messages.Evidence(scores, weights, shifts, rows)
+
+
+def make_chain(transitions: np.ndarray, start: np.ndarray, end: np.ndarray) -> links.Chain:
+    """Lay out valid float64 scores. `transitions` is (K, K), or (n_steps - 1, K, K)."""
+    matrices = transitions[None] if transitions.ndim == 2 else transitions
+    chain = links.blank_chain(len(start), max(1, len(matrices)))
+    links.fill_chain(chain, _checks.frozen(matrices), _checks.frozen(start), _checks.frozen(end))
+    return chain
+
+
+class Problem(NamedTuple):
+    """What every kind of inference is given."""
+
+    chain: links.Chain
+    source: Source
+    offsets: np.ndarray
+    n_jobs: int | None = None
+    progress: Progress | None = None  # counts steps
+
+    @property
+    def block_steps(self) -> int:
+        return max(8, BLOCK_CELLS // self.chain.ends.shape[1])
+
+    def is_long(self, first: int, stop: int) -> bool:
+        """Whether this run of sequences is a single one that must be taken in pieces."""
+        return stop == first + 1 and self.offsets[stop] - self.offsets[first] > self.block_steps
+
+    def advance(self, n_steps: int) -> None:
+        """Count `n_steps` as done. This is where a cancelled task ends."""
+        (self.progress or _UNSEEN).advance(n_steps)
+
+    def map_tasks(
+        self, task: Callable[[list[tuple[int, int]], int | None], Result], least_steps: int = 0
+    ) -> list[Result]:
+        """Share out the sequences, and return ``task(blocks, n_jobs)`` for each share, in order.
+
+        A block is a run (first, stop) of whole sequences: either short ones or a single long one,
+        for which the task may use `n_jobs` threads. Shares have `least_steps` steps or more where
+        they can, and never depend on the number of threads.
+        """
+        offsets, block_steps = self.offsets, self.block_steps
+        if offsets[-1] <= block_steps or len(offsets) == 2:
+            return [task([(0, len(offsets) - 1)], self.n_jobs)]
+        size = max(block_steps, least_steps, offsets[-1] // _MAX_TASKS)
+        shares = []
+        for first, stop in groups(offsets, size):
+            blocks = groups(offsets[first : stop + 1] - offsets[first], block_steps)
+            shares.append([(first + a, first + b) for a, b in blocks])
+
+        def run(blocks: list[tuple[int, int]]) -> Result:
+            n_steps = offsets[blocks[-1][1]] - offsets[blocks[0][0]]
+            dominant = self.n_jobs is None and 2 * n_steps > offsets[-1]
+            return task(blocks, None if dominant else 1)
+
+        return map_chunks(run, shares, self.n_jobs)
+
+
+_UNSEEN = Progress("", 0, show=False)
+
+
+def watch(
+    infer: Callable[..., Result], problem: Problem, label: str, show: bool, *arguments: object
+) -> Result:
+    """``infer(problem, *arguments)``, with a progress bar if it turns out to be slow."""
+    if problem.offsets[-1] <= problem.block_steps and _checks.flag("progress", show):
+        return infer(problem, *arguments)
+    with Progress(label, int(problem.offsets[-1]), show, "step") as bar:
+        return infer(problem._replace(progress=bar), *arguments)

@@ -1,0 +1,83 @@
+"""Transition, start and end scores, laid out for vectors."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.kernels import simd
+from fastml.kernels.jit import helper, kernel
+
+FORWARD, BACKWARD = 0, 1
+GRAIN = 4  # lanes; every padded row and every tile is a multiple of it
+
+_TILE_REGISTERS = 6  # two accumulators of this size and their operands fill 16 registers
+
+
+class Chain(NamedTuple):
+    """All of a chain but its unary scores, with -inf in the padding.
+
+    A step of inference computes a tile of target states at a time, in registers, and reads the
+    links in memory order. The backward links are the transpose of the forward ones.
+    """
+
+    links: np.ndarray  # (1 or one for each step, direction, tile, source state, lane)
+    ends: np.ndarray  # (direction, n_padded): the start scores, then the end scores
+    n_states: int
+
+
+@functools.cache
+def layout(n_states: int) -> tuple[int, simd.Width]:
+    """The padded row length and the tile width for `n_states`. Each width compiles once."""
+    if n_states <= GRAIN:
+        return GRAIN, simd.width(GRAIN)
+    lanes = simd.native_lanes(np.float64)
+    step, widest = max(GRAIN, lanes), _TILE_REGISTERS * lanes
+    if n_states <= widest:
+        tile = simd.padded(n_states, step)
+    else:  # tiles under four registers would wait on their own results
+        tile = min(range(widest, 4 * lanes - 1, -step), key=lambda w: simd.padded(n_states, w))
+    return simd.padded(n_states, tile), simd.width(tile)
+
+
+def blank_chain(n_states: int, n_links: int = 1) -> Chain:
+    """A chain that forbids everything, for `set_links` and `set_ends` to fill."""
+    n_padded, width = layout(n_states)
+    shape = (n_links, 2, n_padded // len(width), n_padded, len(width))
+    return Chain(
+        simd.aligned(shape, fill=-np.inf), simd.aligned((2, n_padded), fill=-np.inf), n_states
+    )
+
+
+@helper
+def link_after(chain: Chain, step: int) -> int:
+    """Which of the chain's matrices joins `step` to the next step."""
+    return step if len(chain.links) > 1 else 0
+
+
+@helper
+def set_links(chain: Chain, link: int, transitions: np.ndarray) -> None:
+    """Copy ``transitions[:n_states, :n_states]``, indexed [from, to], into matrix `link`."""
+    n_tiles, _, tile_size = chain.links.shape[2:]
+    for tile in range(n_tiles):
+        first = tile * tile_size
+        for source in range(chain.n_states):
+            for lane in range(min(tile_size, chain.n_states - first)):
+                chain.links[link, FORWARD, tile, source, lane] = transitions[source, first + lane]
+                chain.links[link, BACKWARD, tile, source, lane] = transitions[first + lane, source]
+
+
+@helper
+def set_ends(chain: Chain, start: np.ndarray, end: np.ndarray) -> None:
+    """Copy in the first `n_states` start and end scores."""
+    for state in range(chain.n_states):
+        chain.ends[FORWARD, state] = start[state]
+        chain.ends[BACKWARD, state] = end[state]
+
+
+@kernel
+def fill_chain(chain: Chain, transitions: np.ndarray, start: np.ndarray, end: np.ndarray) -> None:
+    """Set every score of `chain`. `transitions` is (n_links, n_states, n_states)."""
+    for link in range(len(transitions)):
+        set_links(chain, link, transitions[link])
+    set_ends(chain, start, end)

@@ -1,0 +1,312 @@
+"""Sum-product messages along a chain, at the speed of scaled arithmetic and as exact as logs.
+
+A message holds a weight for each state at a step, up to a common factor, before that step's own
+evidence is applied. In either direction the next message is
+
+    next[j] = sum_i message[i] * exp(unary[t, i]) * exp(link[i, j]).
+
+Scaled arithmetic alone loses a state whose weight underflows, and that state may later be the only
+one possible. So each lane says how it is stored:
+
+    positive   the weight itself, at least TRUSTED
+    zero       impossible, exactly
+    negative   the log of a weight below TRUSTED
+
+Factors are scaled to at most 1, and a positive one is never rounded below TINY. The product of a
+lane and two factors therefore cannot underflow, a zero is a true zero, and rounding up to TINY
+cannot disturb a sum that reaches TRUSTED. Only a sum below that is redone with logs.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.kernels import simd
+from fastml.kernels.chain.links import FORWARD, GRAIN, Chain, link_after
+from fastml.kernels.jit import helper, kernel
+
+TINY = 2.0**-380
+TRUSTED = 2.0**-260
+_LOW = 2.0**-80  # a message with a lane below this is scaled back up
+_LOG_TRUSTED = math.log(TRUSTED)
+_NEGLIGIBLE = -45.0  # nats below the largest term of a sum
+
+# What `scales[t]` holds when the message at t is not a plain multiple of the recurrence.
+BY_LOGS, AT_END = 0.0, -1.0
+
+
+class Factors(NamedTuple):
+    """A chain's scores as weights."""
+
+    links: np.ndarray  # like Chain.links: exp(score - shift), each forward row summing to at most 1
+    shifts: np.ndarray  # for each matrix, then for the start and the end
+    ends: np.ndarray  # (direction, n_padded): the first message of each direction
+
+
+class Evidence(NamedTuple):
+    """The unary scores of a block of steps. Step t uses row ``rows[t]`` of the other arrays."""
+
+    scores: np.ndarray  # (n_rows, n_padded)
+    weights: np.ndarray  # exp(scores - shifts), with 0 in the padding
+    shifts: np.ndarray  # (n_rows,)
+    rows: np.ndarray
+
+
+@helper
+def _weight(score: simd.Vec) -> simd.Vec:
+    return simd.where(score > -np.inf, simd.maximum(simd.exp(score), TINY), 0.0)
+
+
+@helper
+def _encode(log_weight: simd.Vec) -> simd.Vec:
+    small = (log_weight < _LOG_TRUSTED) & (log_weight > -np.inf)
+    return simd.where(small, log_weight, simd.exp(log_weight))
+
+
+@helper
+def decode(lanes: simd.Vec) -> simd.Vec:
+    """The log weights that some lanes of a message stand for."""
+    return simd.where(lanes < 0.0, lanes, simd.log(simd.absolute(lanes)))
+
+
+@helper
+def _shift_of(scores: np.ndarray) -> float:
+    """The largest score, or 0 if all are -inf."""
+    top = simd.full(-np.inf, GRAIN)
+    for j in range(0, scores.size, GRAIN):
+        top = simd.maximum(top, simd.load(scores, j, GRAIN))
+    peak = simd.largest(top)
+    return peak if peak > -np.inf else 0.0
+
+
+@kernel
+def weigh_chain(chain: Chain, factors: Factors) -> None:
+    """Fill `factors` from the scores of `chain`."""
+    n_links, _, n_tiles, _, tile_size = chain.links.shape
+    for link in range(n_links):
+        scores, weights = chain.links[link], factors.links[link]
+        shift, heaviest = _shift_of(scores[FORWARD]), 1.0
+        for j in range(0, scores.size, GRAIN):
+            simd.store(weights, j, _weight(simd.load(scores, j, GRAIN) - shift))
+        for source in range(chain.n_states):
+            row = simd.full(0.0, GRAIN)
+            for tile in range(n_tiles):
+                for lane in range(0, tile_size, GRAIN):
+                    row += simd.load(weights, (FORWARD, tile, source, lane), GRAIN)
+            heaviest = max(heaviest, simd.total(row))
+        for j in range(0, scores.size, GRAIN):
+            row = simd.load(weights, j, GRAIN)
+            simd.store(weights, j, simd.where(row > TINY, simd.maximum(row / heaviest, TINY), row))
+        factors.shifts[link] = shift + math.log(heaviest)
+    for direction in range(2):
+        shift = factors.shifts[n_links + direction] = _shift_of(chain.ends[direction])
+        for j in range(0, chain.ends.shape[1], GRAIN):
+            lanes = _encode(simd.load(chain.ends, (direction, j), GRAIN) - shift)
+            simd.store(factors.ends, (direction, j), lanes)
+
+
+@kernel
+def weigh_evidence(
+    scores: np.ndarray, n_states: int, weights: np.ndarray, shifts: np.ndarray
+) -> None:
+    """Fill the `weights` and `shifts` of an Evidence from its `scores`."""
+    n_rows, n_padded = scores.shape
+    lane = simd.iota(simd.full(0.0, GRAIN))
+    for t in range(n_rows):
+        top = simd.full(-np.inf, GRAIN)
+        for j in range(0, n_states, GRAIN):
+            row = simd.where(lane < n_states - j, simd.load(scores, (t, j), GRAIN), -np.inf)
+            top = simd.maximum(top, row)
+        peak = simd.largest(top)
+        shift = shifts[t] = peak if peak > -np.inf else 0.0
+        for j in range(0, n_padded, GRAIN):
+            row = simd.where(lane < n_states - j, simd.load(scores, (t, j), GRAIN) - shift, -np.inf)
+            simd.store(weights, (t, j), row)
+    n_wide = weights.size - weights.size % 16
+    for j in range(0, n_wide, 16):
+        simd.store(weights, j, _weight(simd.load(weights, j, 16)))
+    for j in range(n_wide, weights.size, GRAIN):
+        simd.store(weights, j, _weight(simd.load(weights, j, GRAIN)))
+
+
+@helper
+def log_of_step(message: np.ndarray, evidence: Evidence, t: int, out: np.ndarray) -> float:
+    """Write the log of `message` times the weights of step t, less its peak, which is returned."""
+    row = evidence.rows[t]
+    for j in range(0, len(out), GRAIN):
+        score = simd.load(evidence.scores, (row, j), GRAIN) - evidence.shifts[row]
+        simd.store(out, j, decode(simd.load(message, j, GRAIN)) + score)
+    peak = _shift_of(out)
+    for j in range(0, len(out), GRAIN):
+        simd.store(out, j, simd.load(out, j, GRAIN) - peak)
+    return peak
+
+
+@helper(inline=False)
+def _apply_by_logs(message: np.ndarray, evidence: Evidence, t: int, spare: np.ndarray) -> float:
+    """`log_of_step` into ``spare[1]``, and its weights into ``spare[0]``."""
+    peak = log_of_step(message, evidence, t, spare[1])
+    for j in range(0, len(message), GRAIN):
+        simd.store(spare, (0, j), _weight(simd.load(spare, (1, j), GRAIN)))
+    return peak
+
+
+@helper
+def _any_between(lanes: simd.Vec, bound: float) -> bool:
+    return simd.bits((lanes < bound) & (lanes > 0.0)) != 0
+
+
+@helper(inline=False)
+def _redo_by_logs(
+    logs: np.ndarray, links: np.ndarray, shift: float, n_states: int, message: np.ndarray
+) -> bool:
+    """Recompute the lanes of `message` that are too small to trust; say if there were none."""
+    plain = True
+    n_tiles, _, tile_size = links.shape
+    for tile in range(n_tiles):
+        for lane in range(0, tile_size, GRAIN):
+            sums = simd.load(message, tile * tile_size + lane, GRAIN)
+            if not _any_between(sums, TRUSTED):
+                continue
+            plain = False
+            wanted = (sums < TRUSTED) & (sums > 0.0)
+            top, total = simd.full(-np.inf, GRAIN), simd.full(0.0, GRAIN)
+            for i in range(n_states):
+                link = simd.load(links, (tile, i, lane), GRAIN) - shift
+                top = simd.maximum(top, logs[i] + link)
+            for i in range(n_states):
+                term = logs[i] + (simd.load(links, (tile, i, lane), GRAIN) - shift) - top
+                if simd.bits(wanted & (term > _NEGLIGIBLE)):
+                    total += simd.exp(term)
+            exact = simd.where(top > -np.inf, top + simd.log(total), 0.0)
+            simd.store(message, tile * tile_size + lane, simd.where(wanted, exact, sums))
+    return plain
+
+
+@helper
+def _is_plain(message: np.ndarray) -> bool:
+    least = simd.full(0.0, GRAIN)
+    for j in range(0, len(message), GRAIN):
+        least = simd.minimum(least, simd.load(message, j, GRAIN))
+    return simd.bits(least < 0.0) == 0
+
+
+@helper
+def _rescale(message: np.ndarray) -> tuple[float, int]:
+    """Scale `message` up by 2^n to a peak near 1; return (2^n, n), or zeros if not trusted."""
+    for j in range(0, len(message), GRAIN):
+        if _any_between(simd.load(message, j, GRAIN), TRUSTED):
+            return 0.0, 0
+    n = max(0, 1022 - int(np.float64(_shift_of(message)).view(np.int64) >> 52))
+    scale = np.int64((1023 + n) << 52).view(np.float64)
+    for j in range(0, len(message), GRAIN):
+        simd.store(message, j, simd.load(message, j, GRAIN) * scale)
+    return scale, n
+
+
+@helper
+def _propagate(
+    weights: np.ndarray,
+    links: np.ndarray,
+    n_states: int,
+    t: int,
+    out: np.ndarray,
+    width: simd.Width,
+) -> bool:
+    """``out = weights @ links``; say whether a lane of it has run low."""
+    low, n_tiles = False, len(links)
+    for turn in range(n_tiles):
+        # Going to and fro starts each step on the links that are still in cache.
+        tile = turn if t & 1 else n_tiles - 1 - turn
+        rows = links[tile]
+        even = weights[0] * simd.load(rows, (0, 0), width)
+        odd = weights[1] * simd.load(rows, (1, 0), width)
+        for i in range(2, n_states, 2):
+            even = simd.fma(weights[i], simd.load(rows, (i, 0), width), even)
+            odd = simd.fma(weights[i + 1], simd.load(rows, (i + 1, 0), width), odd)
+        simd.store(out, tile * len(width), even + odd)
+        low |= _any_between(even + odd, _LOW)
+    return low
+
+
+@helper(inline=False)
+def log_of_meeting(
+    one: np.ndarray, evidence: Evidence, t: int, other: np.ndarray, out: np.ndarray
+) -> float:
+    """The log of the total of two opposite messages times the evidence at step t.
+
+    Each state's share of that total is written to `out`, unless the total is 0.
+    """
+    peak = log_of_step(one, evidence, t, out)
+    for j in range(0, len(out), GRAIN):
+        simd.store(out, j, simd.load(out, j, GRAIN) + decode(simd.load(other, j, GRAIN)))
+    shift, sums = _shift_of(out), simd.full(0.0, GRAIN)
+    for j in range(0, len(out), GRAIN):
+        simd.store(out, j, simd.exp(simd.load(out, j, GRAIN) - shift))
+        sums += simd.load(out, j, GRAIN)
+    total = simd.total(sums)
+    for j in range(0, len(out), GRAIN):
+        simd.store(out, j, simd.load(out, j, GRAIN) / max(total, 1.0))
+    return evidence.shifts[evidence.rows[t]] + peak + shift + np.log(total)
+
+
+@kernel
+def sweep(
+    chain: Chain,
+    factors: Factors,
+    evidence: Evidence,
+    offsets: np.ndarray,
+    direction: int,
+    messages: np.ndarray,
+    scales: np.ndarray,
+    totals: np.ndarray,
+    spare: np.ndarray,
+    width: simd.Width,
+) -> None:
+    """Fill `messages` along each sequence, from ``factors.ends[direction]``.
+
+    Row 0 of the evidence, `messages` and `scales` is step ``offsets[0]``; `spare` is two rows.
+    ``scales[t]`` gets the factor by which the message at t was scaled up, BY_LOGS or AT_END.
+    ``totals[s]`` gets the log of the factor that the last message of sequence s leaves out,
+    and of that message's meeting with the opposite end: their sum is the log partition function.
+    """
+    n_padded, origin = messages.shape[1], offsets[0]
+    step = 1 if direction == FORWARD else -1
+    for s in range(len(offsets) - 1):
+        first, last = offsets[s] - origin, offsets[s + 1] - origin - 1
+        if last < first:
+            totals[s, 0] = totals[s, 1] = 0.0
+            continue
+        t, goal = (first, last) if direction == FORWARD else (last, first)
+        for j in range(0, n_padded, GRAIN):
+            simd.store(messages, (t, j), simd.load(factors.ends, (direction, j), GRAIN))
+        scales[t] = AT_END
+        log_scale, doublings = factors.shifts[len(chain.links) + direction], 0
+        plain = _is_plain(messages[t])
+        while t != goal:
+            row, link = evidence.rows[t], link_after(chain, origin + min(t, t + step))
+            if plain:
+                for j in range(0, n_padded, len(width)):
+                    weights = simd.load(evidence.weights, (row, j), width)
+                    simd.store(spare, j, simd.load(messages, (t, j), width) * weights)
+            else:
+                log_scale += _apply_by_logs(messages[t], evidence, t, spare)
+            following, scale = messages[t + step], 1.0
+            links = factors.links[link, direction]
+            low = _propagate(spare[0], links, chain.n_states, t, following, width)
+            if not plain:
+                scale, links, shift = BY_LOGS, chain.links[link, direction], factors.shifts[link]
+                plain = _redo_by_logs(spare[1], links, shift, chain.n_states, following)
+            elif low:
+                scale, n = _rescale(following)
+                doublings += n
+                if scale == 0.0:
+                    plain = False
+                    continue  # take this step again, by logs
+            log_scale += evidence.shifts[row] + factors.shifts[link]
+            t += step
+            scales[t] = scale
+        totals[s, 0] = log_scale - doublings * math.log(2.0)
+        meeting = log_of_meeting(messages[t], evidence, t, factors.ends[1 - direction], spare[0])
+        totals[s, 1] = meeting + factors.shifts[len(chain.links) + 1 - direction]

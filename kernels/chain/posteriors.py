@@ -1,0 +1,152 @@
+"""Marginals and expected transition counts from the forward and backward messages.
+
+    marginal[t, i] is proportional to forward[t, i] * weight[t, i] * backward[t, i]
+    pair[t, i, j] = marginal[t, i] * link[i, j] * weight[t + 1, j] * backward[t + 1, j]
+                    * scale[t] / backward[t, i]
+
+The link does not depend on t, so summing the pairs over time is a matrix product.
+"""
+
+import numpy as np
+
+from fastml.kernels import simd
+from fastml.kernels.chain.links import FORWARD, GRAIN, Chain, link_after
+from fastml.kernels.chain.messages import (
+    AT_END,
+    TINY,
+    Evidence,
+    Factors,
+    log_of_meeting,
+    log_of_step,
+)
+from fastml.kernels.jit import helper, kernel
+
+PANEL_STEPS = 64  # summed at a time, so that both operands of the product stay in the first cache
+
+_TRUSTED_TOTAL = 2.0**-300  # weights of TINY, which count as 0 here, cannot matter to such a total
+
+
+@helper
+def _unrounded(weights: simd.Vec) -> simd.Vec:
+    return simd.where(weights > TINY, weights, 0.0)
+
+
+@kernel
+def marginalise(
+    evidence: Evidence,
+    forward: np.ndarray,
+    backward: np.ndarray,
+    out: np.ndarray,
+    width: simd.Width,
+) -> None:
+    """Write the marginal of each step to `out`, with 0 in the padding."""
+    n_steps, n_padded = out.shape
+    for t in range(n_steps):
+        sums = least = simd.full(0.0, width)
+        for j in range(0, n_padded, len(width)):
+            ahead, behind = simd.load(forward, (t, j), width), simd.load(backward, (t, j), width)
+            weights = _unrounded(simd.load(evidence.weights, (evidence.rows[t], j), width))
+            simd.store(out, (t, j), ahead * weights * behind)
+            sums += ahead * weights * behind
+            least = simd.minimum(least, simd.minimum(ahead, behind))
+        total = simd.total(sums)
+        if total >= _TRUSTED_TOTAL and simd.bits(least < 0.0) == 0:
+            for j in range(0, n_padded, len(width)):
+                simd.store(out, (t, j), simd.load(out, (t, j), width) / total)
+        else:
+            log_of_meeting(forward[t], evidence, t, backward[t], out[t])
+
+
+@helper(inline=False)
+def _count_by_logs(
+    links: np.ndarray, marginal: np.ndarray, logs: np.ndarray, row: np.ndarray, counts: np.ndarray
+) -> None:
+    """Share each state's marginal among its successors, whose log weights are `logs`."""
+    n_tiles, n_padded, tile_size = links.shape
+    for i in range(n_padded):
+        if marginal[i] <= TINY:
+            continue
+        top, sums = simd.full(-np.inf, GRAIN), simd.full(0.0, GRAIN)
+        for tile in range(n_tiles):
+            for lane in range(0, tile_size, GRAIN):
+                j = tile * tile_size + lane
+                terms = simd.load(links, (tile, i, lane), GRAIN) + simd.load(logs, j, GRAIN)
+                simd.store(row, j, terms)
+                top = simd.maximum(top, terms)
+        peak = simd.largest(top)
+        for j in range(0, n_padded, GRAIN):
+            terms = simd.load(row, j, GRAIN)
+            terms = simd.exp(terms - peak) if simd.bits(terms > -np.inf) else simd.full(0.0, GRAIN)
+            simd.store(row, j, terms)
+            sums += terms
+        share = marginal[i] / max(simd.total(sums), 1.0)
+        for j in range(0, n_padded, GRAIN):
+            count = simd.fma(share, simd.load(row, j, GRAIN), simd.load(counts, (i, j), GRAIN))
+            simd.store(counts, (i, j), count)
+
+
+@helper
+def _add_products(
+    panels: np.ndarray,
+    n: int,
+    links: np.ndarray,
+    n_states: int,
+    counts: np.ndarray,
+    width: simd.Width,
+) -> None:
+    """``counts += links * (leaving.T @ arriving)``, over the first `n` steps of the two panels."""
+    for tile in range(len(links)):
+        arriving = panels[1, tile]
+        for i in range(0, n_states, 2):
+            leaving, lane = panels[0, i // len(width)], i % len(width)
+            even = odd = simd.full(0.0, width)
+            for t in range(n):
+                row = simd.load(arriving, (t, 0), width)
+                even = simd.fma(leaving[t, lane], row, even)
+                odd = simd.fma(leaving[t, lane + 1], row, odd)
+            for source, sums in ((i, even), (i + 1, odd)):
+                place = (source, tile * len(width))
+                link = _unrounded(simd.load(links, (tile, source, 0), width))
+                simd.store(counts, place, simd.fma(link, sums, simd.load(counts, place, width)))
+
+
+@kernel
+def count_transitions(
+    chain: Chain,
+    factors: Factors,
+    evidence: Evidence,
+    origin: int,
+    backward: np.ndarray,
+    scales: np.ndarray,
+    marginals: np.ndarray,
+    counts: np.ndarray,
+    panels: np.ndarray,
+    spare: np.ndarray,
+    width: simd.Width,
+) -> None:
+    """Add the expected transitions of a block, whose row 0 is step `origin`, to `counts`.
+
+    `scales` are those of the backward sweep and `counts` is (n_links, n_padded, n_padded).
+    `panels`, (2, n_tiles, PANEL_STEPS, tile size), and `spare`, two rows, are scratch.
+    """
+    n_tiles, shared = panels.shape[1], len(chain.links) == 1
+    for first in range(0, len(marginals) - 1, PANEL_STEPS):
+        n = 0
+        for t in range(first, min(first + PANEL_STEPS, len(marginals) - 1)):
+            if shared and scales[t] > 0.0:
+                for tile in range(n_tiles):
+                    j = tile * len(width)
+                    behind = simd.maximum(simd.load(backward, (t, j), width), TINY)
+                    leaving = simd.load(marginals, (t, j), width) * scales[t] / behind
+                    weights = simd.load(evidence.weights, (evidence.rows[t + 1], j), width)
+                    arriving = _unrounded(weights) * simd.load(backward, (t + 1, j), width)
+                    simd.store(panels, (0, tile, n, 0), leaving)
+                    simd.store(panels, (1, tile, n, 0), arriving)
+                n += 1
+            elif scales[t] != AT_END:
+                link = link_after(chain, origin + t)
+                log_of_step(backward[t + 1], evidence, t + 1, spare[0])
+                links = chain.links[link, FORWARD]
+                _count_by_logs(links, marginals[t], spare[0], spare[1], counts[link])
+        if n:
+            _add_products(panels, n, factors.links[0, FORWARD], chain.n_states, counts[0], width)
