@@ -6,6 +6,8 @@ import numpy as np
 
 from fastml import _checks, _rows
 from fastml.kernels.pairwise.metrics import greatest_magnitude
+from fastml.kernels.pairwise.projection import project
+from fastml.kernels.rows import Rows
 
 LARGEST, SMALLEST = 1e150, 1e-130
 
@@ -30,3 +32,13 @@ def coordinates(X: Any, name: str = "X", fitting: bool = False) -> Any:
     if fitting and 0 < size < SMALLEST:
         raise ValueError(f"every value in {name} is under {SMALLEST:g} in size; rescale it")
     return X
+
+
+def fingerprints(rows: Rows, shape: tuple[int, ...]) -> np.ndarray:
+    """A number for each row that is equal for equal rows, and seldom for others.
+
+    Sorting by it gives an order that does not depend on the order of the input.
+    """
+    out = np.empty(shape[0])
+    project(rows, np.sin(np.arange(1.0, shape[1] + 1)), out)  # no rational relation holds
+    return out

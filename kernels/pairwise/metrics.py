@@ -88,7 +88,7 @@ class Euclidean(NamedTuple):
     def roots(self, totals: Vec) -> Vec:
         return simd.sqrt(totals)
 
-    def power(self, distance: float) -> float:
+    def power(self, distance: Any) -> Any:
         return distance * distance
 
     def distance(self, a: Any, b: Any) -> float:
@@ -108,7 +108,7 @@ class Manhattan(NamedTuple):
     def roots(self, totals: Vec) -> Vec:
         return totals
 
-    def power(self, distance: float) -> float:
+    def power(self, distance: Any) -> Any:
         return distance
 
     def distance(self, a: Any, b: Any) -> float:
@@ -128,7 +128,7 @@ class Chebyshev(NamedTuple):
     def roots(self, totals: Vec) -> Vec:
         return totals
 
-    def power(self, distance: float) -> float:
+    def power(self, distance: Any) -> Any:
         return distance
 
     def distance(self, a: Any, b: Any) -> float:

@@ -9,6 +9,7 @@ such that, with D the true distance times `scale` and g = sqrt(stretch),
 
 So a reference cannot be as near as one at `length` if its own exceeds
 ``stretch * (length + 2 * error)``. The error is infinite for a point that is out of range.
+``lengths`` turns scores into lengths, and ``ceilings`` turns lengths into scores, rounding up.
 """
 
 import math
@@ -80,8 +81,8 @@ class IntegerScreen(NamedTuple):
     def lengths(self, scores: Vec) -> Vec:
         return simd.sqrt(simd.maximum(simd.convert(scores, np.float64) * 2.0, 0.0))
 
-    def ceiling(self, length: float) -> int:
-        return int(min(0.5 * length * length + 1.0, FAR))
+    def ceilings(self, lengths: Vec) -> Vec:
+        return simd.convert(simd.minimum(0.5 * lengths * lengths + 1.0, FAR), np.int32)
 
 
 @variant
@@ -118,14 +119,15 @@ class FloatScreen(NamedTuple):
     def lengths(self, scores: Vec) -> Vec:
         return self.norm.roots(simd.convert(simd.reinterpret(scores, np.float32), np.float64))
 
-    def ceiling(self, length: float) -> int:
-        return min(int(np.float32(self.norm.power(length)).view(np.int32)) + 1, FAR)
+    def ceilings(self, lengths: Vec) -> Vec:
+        scores = simd.reinterpret(simd.convert(self.norm.power(lengths), np.float32), np.int32)
+        return simd.minimum(scores + 1, FAR)
 
 
 @helper
 def rival_score(screen: Any, length: float, error: float) -> int:
     """The greatest score of a reference that may be as near as one at `length`."""
-    return screen.ceiling(screen.stretch * (length + 2.0 * error))
+    return screen.ceilings(simd.full(screen.stretch * (length + 2.0 * error), 1))[0]
 
 
 @kernel

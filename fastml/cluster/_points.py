@@ -1,0 +1,136 @@
+"""The points that k-means works on, and its passes over them."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fastml import _checks, _rows
+from fastml._parallel import map_chunks, spans, stop_if_cancelled
+from fastml._screens import build_screen, enclose, panel_starts
+from fastml.kernels import kmeans as kernels
+from fastml.kernels.pairwise.metrics import Euclidean
+from fastml.kernels.pairwise.screens import LANES, farthest
+from fastml.kernels.simd import aligned, padded
+
+Pass = Callable[[int, int], Any]  # does some work on the points from first to last
+
+_SCREENED = 3e5  # products from which a screen pays
+_CHUNK = 3e7  # products worth a thread
+_SLICE = 4e9  # products between looks at Ctrl-C
+_MAX_CHUNKS = 32  # each has its own sums
+_NO_NORMS = np.empty(0)
+
+
+class Points:
+    """The checked matrix `X`, made ready to be compared with `n_clusters` centres.
+
+    `given` holds any centres that may lie outside the points' hull.
+    """
+
+    def __init__(
+        self, X: Any, n_clusters: int, n_jobs: int | None, given: np.ndarray | None = None
+    ) -> None:
+        self.X, self.rows, self._n_jobs = X, _rows.rows_of(X), n_jobs
+        self.size = n_points = X.shape[0]
+        self.padded_size = padded(n_points, LANES)
+        self._dense = type(X) is np.ndarray
+        cost = (n_clusters + 8) * (X.shape[1] + 8 if self._dense else 8 * X.nnz / n_points + 8)
+        step = max(n_points / _MAX_CHUNKS, _CHUNK / cost, 16 * n_clusters)
+        step = n_points / (2 * math.ceil(n_points / step / 2)) if n_points > step else n_points
+        self.chunks = spans(n_points, padded(math.ceil(step), LANES))
+        self._slice = padded(math.ceil(_SLICE / cost), LANES)
+        self._screen: Any = None
+        self.has_outliers = False
+        if self._dense and n_points >= LANES and n_points * cost > _SCREENED:
+            self._frame = frame = enclose(X, n_jobs)
+            if given is not None:
+                self._frame = frame._replace(
+                    radius=max(frame.radius, farthest(given, frame.centre))
+                )
+            self.has_outliers = not self._frame.suits_integers
+            self._pack(Euclidean() if self.has_outliers else None)
+
+    def _pack(self, norm: Euclidean | None) -> None:
+        starts = panel_starts(self.size, scatter=False)
+        self._screen = build_screen(self.X, self._frame, starts, self._n_jobs, norm)
+
+    def run(self, work: Callable[[int, int, int], Any]) -> Any:
+        """The sum of ``work(chunk, first, last)`` over slices of the points."""
+        if len(self.chunks) == 1 and self.size <= self._slice:
+            return work(0, 0, self.size)
+
+        def chunk_total(chunk: int) -> Any:
+            (start, stop), total = self.chunks[chunk], 0
+            for first in range(start, stop, self._slice):
+                stop_if_cancelled()
+                total += work(chunk, first, min(first + self._slice, stop))
+            return total
+
+        return sum(map_chunks(chunk_total, range(len(self.chunks)), self._n_jobs))
+
+    def _each(self, work: Pass) -> None:
+        self.run(lambda _, first, last: work(first, last) or 0)
+
+    def take(self, indices: np.ndarray) -> np.ndarray:
+        """These points as a dense array."""
+        return self.X[indices] if self._dense else self.X[indices].toarray(order="C")
+
+    def _norms(self, centres: np.ndarray) -> np.ndarray:
+        return _NO_NORMS if self._dense else np.square(centres, dtype=np.float64).sum(axis=1)
+
+    def _screened(self, kernel: Any, centres: np.ndarray, *between: Any, out: np.ndarray) -> Pass:
+        screen = self._screen
+        coded = np.empty((len(centres), screen.panels.shape[1]), np.int32)
+        error = kernels.encode(screen, centres, coded)
+        shape = len(centres), LANES * max(1, 4096 // (LANES * len(centres)))
+        fixed = self.rows, centres, *between
+        return lambda *span: kernel(
+            screen, coded, error, aligned(shape, np.int32), *fixed, *span, out
+        )
+
+    def labeller(self, centres: np.ndarray, labels: np.ndarray) -> Pass:
+        """The pass that sets `labels` to the nearest centres, and counts the close calls."""
+        if self._screen is not None:
+            return self._screened(kernels.label_screened, centres, out=labels)
+        if self._dense:
+            return lambda *span: kernels.label_dense(self.rows, centres, *span, labels) or 0
+        norms = np.full(padded(len(centres), kernels.SPARSE_TILE), np.inf)
+        transposed = np.zeros((centres.shape[1], len(norms)))
+        norms[: len(centres)], transposed[:, : len(centres)] = self._norms(centres), centres.T
+        return lambda *span: kernels.label_sparse(self.rows, transposed, norms, *span, labels) or 0
+
+    def adapt(self, n_close_calls: int, n_clusters: int) -> None:
+        """Change to the finer screen if measuring close calls costs more than it would."""
+        if n_close_calls > self.size * (1 + n_clusters / 8) and not hasattr(self._screen, "norm"):
+            self._pack(Euclidean())
+
+    def labels(self, centres: np.ndarray) -> np.ndarray:
+        """The nearest centre to each point."""
+        labels = np.empty(self.padded_size, np.int32)
+        self._each(self.labeller(centres, labels))
+        return labels[: self.size]
+
+    def squares(self, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The squared distance from each point to the centre that its label names."""
+        out, norms = np.empty(self.size), self._norms(centres)
+        self._each(lambda *span: kernels.own_squares(self.rows, centres, norms, labels, *span, out))
+        return out
+
+    def lower(self, trials: np.ndarray, closest: np.ndarray, lowered: np.ndarray) -> None:
+        """Set ``lowered[j]`` to the lesser of `closest` and the squared distances to trial j."""
+        if self._screen is not None:
+            return self._each(self._screened(kernels.try_screened, trials, closest, out=lowered))
+        fixed = self.rows, trials, self._norms(trials), closest
+        self._each(lambda *span: kernels.try_plainly(*fixed, *span, lowered))
+
+
+def distances(X: Any, centres: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """The distance from each row of the checked matrix `X` to each centre."""
+    _checks.fits_in_memory("the distances", X.dtype.itemsize * X.shape[0] * len(centres))
+    out = np.empty((X.shape[0], len(centres)), X.dtype)
+    fixed = _rows.rows_of(X), centres, np.square(centres, dtype=np.float64).sum(axis=1)
+    chunks = spans(len(out), max(16, 2**22 // centres.size))
+    map_chunks(lambda span: kernels.all_distances(*fixed, *span, out), chunks, n_jobs)
+    return out

@@ -1,0 +1,309 @@
+"""Lloyd's algorithm and k-means++ seeding.
+
+A screen (see `pairwise.screens`) holds the points as panels and scores them against a few
+centres; a distance is measured exactly only where the scores cannot settle the question. Small and
+sparse inputs have no screen.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.kernels import simd, streams
+from fastml.kernels.jit import by_type, helper, kernel, variant
+from fastml.kernels.pairwise.metrics import Euclidean, fold
+from fastml.kernels.pairwise.screens import FAR, LANES
+from fastml.kernels.pairwise.tile import sweep
+from fastml.kernels.rows import DenseRows, Rows, SparseRows
+from fastml.kernels.simd import Vec
+
+SPARSE_TILE = 16  # centres that a sparse row meets at a time
+_SPARSE_WIDTH = simd.width(SPARSE_TILE)
+
+
+def _dense_square(rows: Any, i: int, centres: np.ndarray, norms: np.ndarray, j: int) -> float:
+    return fold(Euclidean(2.0), rows.values[i], centres[j])
+
+
+def _sparse_square(rows: Any, i: int, centres: np.ndarray, norms: np.ndarray, j: int) -> float:
+    shared = apart = 0.0
+    start, stop = rows.span(i)
+    for p in range(start, stop):
+        feature, x = rows.entry(i, p)
+        c = np.float64(centres[j, feature])
+        shared, apart = shared + c * c, apart + (x - c) * (x - c)
+    rest = norms[j] - shared
+    return apart + (rest if rest > 2.0**-46 * norms[j] else 0.0)
+
+
+@by_type
+def _square(rows: Any, i: Any, centres: Any, norms: Any, j: Any) -> Any:
+    """The squared distance from row `i` to centre `j`. Only sparse rows need the `norms`."""
+    return _dense_square if rows.instance_class is DenseRows else _sparse_square
+
+
+@variant
+class ScoreTable(NamedTuple):
+    """The reduction that keeps every score, as (centres, points from panel `first` on)."""
+
+    coded: np.ndarray
+    first: int
+    scores: np.ndarray
+
+    def wants(self, i: int, values: Vec) -> bool:
+        return True
+
+    def take(self, i: int, panel: int, values: Vec) -> None:
+        bias = simd.load(self.coded, (i, 0), 1)[0]
+        simd.store(self.scores, (i, (panel - self.first) * LANES), values + bias)
+
+
+@kernel
+def encode(screen: Any, centres: np.ndarray, coded: np.ndarray) -> float:
+    """Code the `centres` for `screen`, and return the greatest error."""
+    error = 0.0
+    for j in range(len(centres)):
+        error = max(error, screen.encode(centres[j], coded[j], True))
+    return error
+
+
+@helper(inline=False)
+def _score(screen: Any, coded: np.ndarray, start: int, stop: int, scores: np.ndarray) -> None:
+    first = start // LANES
+    sweep(screen, coded, first, (stop + LANES - 1) // LANES, ScoreTable(coded, first, scores))
+
+
+@kernel
+def label_screened(
+    screen: Any,
+    coded: np.ndarray,
+    error: float,
+    scores: np.ndarray,
+    rows: DenseRows,
+    centres: np.ndarray,
+    first: int,
+    last: int,
+    labels: np.ndarray,
+) -> int:
+    """Label points `first` to `last` with their nearest centre, the lowest if several tie.
+
+    `first` is a multiple of `LANES`, and `labels` is padded to one. Returns how many distances had
+    to be measured.
+    """
+    least = simd.scratch(LANES, np.float64)
+    n_measured = 0
+    for start in range(first, last, scores.shape[1]):
+        stop = min(start + scores.shape[1], last)
+        _score(screen, coded, start, stop, scores)
+        for at in range(start, stop, LANES):
+            best = second = simd.full(np.int32(FAR), LANES)
+            nearest = simd.full(np.int32(0), LANES)
+            for j in range(len(centres)):
+                score = simd.load(scores, (j, at - start), LANES)
+                nearest = simd.where(score < best, j, nearest)
+                second = simd.minimum(second, simd.maximum(best, score))
+                best = simd.minimum(best, score)
+            simd.store(labels, at, nearest)
+            limits = screen.ceilings((screen.lengths(best) + 2.0 * error) * screen.stretch)
+            unsettled = (second <= limits) & (simd.iota(best) < stop - at)
+            if simd.bits(unsettled):
+                simd.store(least, 0, simd.full(np.inf, LANES))
+                limits = simd.where(unsettled, limits, -FAR)
+                for j in range(len(centres)):
+                    rivals = simd.bits(simd.load(scores, (j, at - start), LANES) <= limits)
+                    while rivals:
+                        lane = simd.trailing_zeros(rivals)
+                        rivals &= rivals - 1
+                        square = _square(rows, at + lane, centres, least, j)
+                        n_measured += 1
+                        if square < least[lane]:
+                            least[lane], labels[at + lane] = square, j
+    return n_measured
+
+
+@kernel
+def label_dense(
+    rows: DenseRows, centres: np.ndarray, first: int, last: int, labels: np.ndarray
+) -> None:
+    """As `label_screened`, measuring every distance."""
+    for i in range(first, last):
+        least, nearest = np.inf, 0
+        for j in range(len(centres)):
+            square = fold(Euclidean(2.0), rows.values[i], centres[j])
+            least, nearest = (square, j) if square < least else (least, nearest)
+        labels[i] = nearest
+
+
+@kernel
+def label_sparse(
+    rows: SparseRows,
+    transposed: np.ndarray,
+    norms: np.ndarray,
+    first: int,
+    last: int,
+    labels: np.ndarray,
+) -> None:
+    """Label by the least |c|^2 - 2 x.c. Centres are padded to whole tiles, with infinite norms."""
+    products = simd.scratch(SPARSE_TILE, np.float64)
+    for i in range(first, last):
+        least = np.inf
+        for j in range(0, len(norms), SPARSE_TILE):
+            rows.combine(i, transposed, j, _SPARSE_WIDTH, products)
+            squares = simd.load(norms, j, SPARSE_TILE) - 2.0 * simd.load(products, 0, SPARSE_TILE)
+            if simd.smallest(squares) < least:
+                least = simd.smallest(squares)
+                labels[i] = j + simd.trailing_zeros(simd.bits(squares == least))
+
+
+@kernel
+def move(
+    rows: Rows,
+    weights: np.ndarray,
+    old: np.ndarray,
+    new: np.ndarray,
+    first: int,
+    last: int,
+    sums: np.ndarray,
+    moved: np.ndarray,
+) -> int:
+    """Move each point whose label changed between `sums`, and count those that have weight.
+
+    A row of `sums` is a cluster's weighted sum of points, its weight, and its number of points. An
+    `old` label of -1 is no cluster. `moved` is scratch.
+    """
+    count = 0
+    for i in range(np.uintp(first), np.uintp(last)):
+        moved[np.uintp(count)] = i
+        count += (old[i] != new[i]) & (weights[i] > 0)
+    moved = moved[:count]
+    for turn in range(count):
+        rows.prefetch(moved, turn)
+        i = moved[turn]
+        for label, sign in ((old[i], -1.0), (new[i], 1.0)):
+            if label >= 0:
+                total = sums[label]
+                rows.add(i, sign * weights[i], total)
+                total[-2] += sign * weights[i]
+                total[-1] += sign
+    return count
+
+
+@kernel
+def recentre(
+    changes: np.ndarray, sums: np.ndarray, centres: np.ndarray, means: np.ndarray
+) -> tuple[float, int]:
+    """Empty each chunk's `changes` into `sums`, and set `means`; an empty cluster's stays put.
+
+    Returns the total squared shift from `centres` and the number of empty clusters.
+    """
+    for change in changes:
+        for j in range(len(sums)):
+            for t in range(sums.shape[1]):
+                sums[j, t] += change[j, t]
+                change[j, t] = 0.0
+    shift, n_empty = 0.0, 0
+    for j in range(len(sums)):
+        weight, empty = sums[j, -2], sums[j, -1] == 0
+        for t in range(centres.shape[1]):
+            means[j, t] = centres[j, t] if empty else sums[j, t] / weight
+        if empty:
+            n_empty += 1
+            for t in range(sums.shape[1]):
+                sums[j, t] = 0.0  # rounding left over from the points that passed through
+        shift += fold(Euclidean(2.0), means[j], centres[j])
+    return shift, n_empty
+
+
+@kernel
+def own_squares(
+    rows: Rows,
+    centres: np.ndarray,
+    norms: np.ndarray,
+    labels: np.ndarray,
+    first: int,
+    last: int,
+    out: np.ndarray,
+) -> None:
+    """The squared distance from each point to the centre that its label names."""
+    for i in range(first, last):
+        out[i] = _square(rows, i, centres, norms, labels[i])
+
+
+@kernel
+def all_distances(
+    rows: Rows, centres: np.ndarray, norms: np.ndarray, first: int, last: int, out: np.ndarray
+) -> None:
+    """The distance from each point to every centre."""
+    for i in range(first, last):
+        for j in range(len(centres)):
+            out[i, j] = math.sqrt(_square(rows, i, centres, norms, j))
+
+
+@kernel
+def draw(
+    order: np.ndarray, masses: np.ndarray, key: np.uint64, turn: int, chosen: np.ndarray
+) -> bool:
+    """Fill `chosen` with points drawn in proportion to `masses`, unless those are all 0.
+
+    The points are laid out in `order`, and the draws come out in that order too.
+    """
+    total = 0.0
+    for mass in masses:
+        total += mass
+    stream, position, reached, last, quantile = streams.child(key, turn), 0, 0.0, 0, 0.0
+    for n in range(len(chosen)):
+        # The least of the uniform numbers that remain, so one walk serves all the draws.
+        quantile += (1 - quantile) * (1 - streams.uniform(stream, n) ** (1 / (len(chosen) - n)))
+        while position < len(order) and reached <= quantile * total:
+            point = np.uintp(order[position])
+            reached, position = reached + masses[point], position + 1
+            last = int(np.intp(point)) if masses[point] > 0 else last
+        chosen[n] = last
+    return total > 0
+
+
+@kernel
+def try_plainly(
+    rows: Rows,
+    trials: np.ndarray,
+    norms: np.ndarray,
+    closest: np.ndarray,
+    first: int,
+    last: int,
+    lowered: np.ndarray,
+) -> None:
+    """Set ``lowered[j]`` to what the squared distances `closest` become if trial j is a centre."""
+    for i in range(first, last):
+        for j in range(len(trials)):
+            lowered[j, i] = min(closest[i], _square(rows, i, trials, norms, j))
+
+
+@kernel
+def try_screened(
+    screen: Any,
+    coded: np.ndarray,
+    error: float,
+    scores: np.ndarray,
+    rows: DenseRows,
+    trials: np.ndarray,
+    closest: np.ndarray,
+    first: int,
+    last: int,
+    lowered: np.ndarray,
+) -> None:
+    """As `try_plainly`, with `closest` and `lowered` padded to a multiple of `LANES`."""
+    for start in range(first, last, scores.shape[1]):
+        stop = min(start + scores.shape[1], last)
+        _score(screen, coded, start, stop, scores)
+        for at in range(start, stop, LANES):
+            squares = simd.load(closest, at, LANES)
+            limits = screen.ceilings((simd.sqrt(squares) * screen.scale + error) * screen.stretch)
+            limits = simd.where(simd.iota(limits) < stop - at, limits, -FAR)
+            for j in range(len(trials)):
+                simd.store(lowered, (j, at), squares)
+                nearer = simd.bits(simd.load(scores, (j, at - start), LANES) <= limits)
+                while nearer:
+                    i = at + simd.trailing_zeros(nearer)
+                    nearer &= nearer - 1
+                    lowered[j, i] = min(closest[i], _square(rows, i, trials, closest, j))
