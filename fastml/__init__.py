@@ -8,14 +8,16 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_FAMILIES = ("bandits", "chain", "cluster", "hmm", "linear", "neighbors", "structured")
+_FAMILIES = ("bandits", "chain", "cluster", "hmm", "linear", "neighbors", "structured", "svm")
 
 
 def __getattr__(name: str) -> Any:
     if name in _FAMILIES:
         return importlib.import_module(f"fastml.{name}")
+    if name in ("load", "save"):
+        return getattr(importlib.import_module("fastml._saving"), name)
     raise AttributeError(f"module 'fastml' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*_FAMILIES, "__version__"]
+    return [*_FAMILIES, "load", "save", "__version__"]

@@ -1,0 +1,135 @@
+"""Two solvers for one binary linear SVM. Both stop on the duality gap."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import sparse as sp
+from scipy.linalg import lapack
+
+from fastml._parallel import map_chunks, spans, stop_if_cancelled
+from fastml._training import Step
+from fastml.kernels.svm import linear as kernels
+from fastml.kernels.svm.linear import MarginProblem, Response
+
+_CHUNK = 2**20  # entries for a thread at a time
+
+
+class Solver:
+    """Holds the weights `w`, whose last is for the constant feature, and their duality `gap`."""
+
+    def __init__(self, problem: MarginProblem, X: Any, tol: float, n_jobs: int | None) -> None:
+        self._problem, self._X, self._tol, self._n_jobs = problem, X, tol, n_jobs
+        self._chunks = spans(X.shape[0], max(1, _CHUNK * X.shape[0] // max(X.size, 1)))
+        self.w, self.alphas, self.gap = np.zeros(X.shape[1] + 1), np.zeros(X.shape[0]), np.inf
+
+    def _margins(self, w: np.ndarray) -> np.ndarray:
+        out = np.empty(len(self.alphas))
+        map_chunks(
+            lambda span: kernels.margins(self._problem, w, *span, out), self._chunks, self._n_jobs
+        )
+        return out
+
+    def _judge(self, shortfalls: np.ndarray, combined: np.ndarray) -> Step:
+        primal, dual = kernels.objectives(self._problem, self.w, shortfalls, self.alphas, combined)
+        if not np.isfinite(primal - dual):
+            raise ValueError("the objective overflows; scale X down or lower C")
+        self.gap = max(primal - dual, 0.0)
+        stop = "converged" if self.gap <= self._tol * primal else None
+        return Step({"objective": primal, "duality_gap": self.gap}, stop)
+
+
+class CoordinateDescent(Solver):
+    """For many features. An iteration is a few epochs over the examples that are not settled."""
+
+    def steps(self, alphas: np.ndarray, norms: np.ndarray, key: np.uint64) -> Iterator[Step]:
+        problem, n = self._problem, len(self.alphas)
+        self.alphas = np.minimum(alphas, problem.costs * (1e6 if problem.squared else 1))
+        started = np.flatnonzero(self.alphas)
+        kernels.accumulate(problem, started, self.alphas[started], self.w)
+        shortfalls = 1 - self._margins(self.w) if len(started) else np.ones(n)
+        order, slack, epoch = np.empty(n, np.int64), np.inf, 0
+        while True:
+            count = kernels.unsettled(problem, shortfalls, self.alphas, slack, order)
+            budget, first = 5 * n, None
+            while budget > 0 and count:
+                stop_if_cancelled()
+                budget, epoch = budget - max(count, n // 50), epoch + 1
+                count, worst = kernels.descend(
+                    problem, norms, order[:count], key, epoch, slack, self.alphas, self.w
+                )
+                slack, first = 0.3 * worst, first or worst
+                if worst <= 0.03 * first:
+                    break
+            shortfalls = 1 - self._margins(self.w)
+            yield self._judge(shortfalls, self.w)
+
+
+class Newton(Solver):
+    """For few features, whatever their scales: Newton's method with an exact line search.
+
+    The squared hinge is smooth enough as it is (Keerthi and DeCoste, 2005). The hinge is smoothed
+    about the latest multipliers, more sharply each time: the augmented Lagrangian method.
+    """
+
+    def _add_curvature(self, chosen: np.ndarray, amounts: np.ndarray, lower: np.ndarray) -> None:
+        """Add amount * x x' to the `lower` triangle for the `chosen` rows."""
+        problem = self._problem
+        for span in spans(len(chosen), 4096):
+            stop_if_cancelled()
+            rows, factors = chosen[slice(*span)], amounts[slice(*span)]
+            if sp.issparse(self._X):
+                kernels.add_outer_products(problem.rows, problem.bias, rows, factors, lower)
+                continue
+            for sign in (1, -1):
+                if (side := sign * factors > 0).any():
+                    roots = np.sqrt(sign * factors[side])[:, None]
+                    block = np.empty((len(roots), len(lower)))
+                    np.multiply(self._X[rows[side]], roots, out=block[:, :-1])
+                    block[:, -1:] = problem.bias * roots
+                    lower += sign * (block.T @ block)
+
+    def _direction(self, curvatures: np.ndarray, descent: np.ndarray) -> np.ndarray:
+        """Solve for the Newton step, updating the Hessian by the rows whose curvature changed."""
+        changed = np.flatnonzero(curvatures != self._counted)
+        if len(changed) >= np.count_nonzero(curvatures):
+            self._hessian.fill(0)
+            self._counted.fill(0)
+            changed = np.flatnonzero(curvatures)
+        self._add_curvature(changed, curvatures[changed] - self._counted[changed], self._hessian)
+        self._counted[changed] = curvatures[changed]
+        diagonal = np.abs(self._hessian.diagonal())
+        for damping in 10.0 ** np.arange(-14, 8, 3):  # rounding can leave it short of definite
+            system = self._hessian.copy()
+            np.fill_diagonal(system, 1 + diagonal * (1 + damping))
+            *_, direction, failed = lapack.dposv(system.T, descent, overwrite_a=True)
+            if not failed:
+                break
+        return direction
+
+    def steps(self, alphas: np.ndarray, w: np.ndarray) -> Iterator[Step]:
+        problem, n = self._problem, len(self.alphas)
+        self.w, combined = w, np.zeros_like(w)
+        self._hessian, self._counted = np.zeros((len(w), len(w))), np.zeros(n)
+        shortfalls = 1 - self._margins(w) if w.any() else np.ones(n)
+        limits = np.full(n, np.inf) if problem.squared else problem.costs
+        sharpness = 2.0 if problem.squared else 0.5
+        response = Response(alphas * (not problem.squared), sharpness * problem.costs, limits)
+        curvatures, chosen, amounts = np.empty(n), np.empty(n, np.int64), np.empty(n)
+
+        def respond() -> None:
+            count = kernels.respond(response, shortfalls, self.alphas, curvatures, chosen, amounts)
+            kernels.accumulate(problem, chosen[:count], amounts, combined)
+
+        respond()
+        while True:
+            direction = self._direction(curvatures, combined - w)
+            gains, length = self._margins(direction), direction @ direction
+            w += direction * kernels.line_search(response, shortfalls, gains, w @ direction, length)
+            respond()
+            yield self._judge(shortfalls, combined)
+            # Newton's steps remove |w - combined|^2 / 2 of the gap; the rest is the smoothing's.
+            if not problem.squared and np.square(w - combined).sum() <= 1.5 * self.gap:
+                sharpness = min(3 * sharpness, 1e6)
+                response = Response(self.alphas.copy(), sharpness * problem.costs, limits)
+                respond()
