@@ -1,6 +1,6 @@
 """Epochs of the linear learners."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,7 +63,7 @@ def perceptron_steps(
         soon = order[np.uint64(min(t + _AHEAD, len(order) - 1))]
         simd.prefetch(labels, soon)
         simd.prefetch(rates, soon)
-        i = np.uint64(order[t])
+        i: Any = np.uint64(order[t])
         for tile in range(len(active)):
             if not active[tile]:
                 continue

@@ -1,0 +1,20 @@
+"""Learning to predict structured outputs. Any learner works with any structure."""
+
+from fastml.structured._chain import Chain, Multiclass
+from fastml.structured._crf import CRF
+from fastml.structured._learner import Labelling
+from fastml.structured._perceptron import StructuredPerceptron
+from fastml.structured._structure import Structure
+from fastml.structured._svm import StructuredSVM
+from fastml.structured._tokens import SequenceMatrix
+
+__all__ = [
+    "CRF",
+    "Chain",
+    "Labelling",
+    "Multiclass",
+    "SequenceMatrix",
+    "Structure",
+    "StructuredPerceptron",
+    "StructuredSVM",
+]

@@ -1,0 +1,174 @@
+"""The conditional random field."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from fastml import _checks, _training
+from fastml.chain._decoding import require_possible
+from fastml.chain._problem import watch
+from fastml.chain._smoothing import Copy, log_partitions, smooth
+from fastml.structured._lbfgs import minimise
+from fastml.structured._learner import Learner, Training
+from fastml.structured._structure import Batch, Data, Pairs, Structure
+from fastml.structured._tokens import LARGEST
+
+
+class CRF(Learner):
+    """A conditional random field, trained by L-BFGS: the learner that gives probabilities.
+
+    It minimises ``-sum of log p(y | x) + c1 * |w|_1 + c2 * |w|^2``, as CRFsuite does.
+
+    Parameters
+    ----------
+    c1 : float, default=0.0
+    c2 : float, default=0.1
+    max_iter : int, default=1000
+    tol : float, default=1e-4
+        Stop when ten iterations lower the objective by less than this share of it, or when the
+        gradient proves that it is that close to its minimum.
+    all_possible_states : bool or None, default=None
+        Give every feature a weight for every label, not only for those that it was seen with.
+        None does so for matrices, unless a chain would then have over a million weights.
+    all_possible_transitions : bool, default=True
+        Give a weight to transitions that training never shows, so that they can be penalised.
+    min_freq : float, default=0
+        When only seen pairs of a feature and a label get a weight, the least number of times.
+    warm_start : bool, default=False
+        Start `fit` from the current weights.
+    structure : Structure or None, default=None
+        None means ``Chain()``.
+    n_iter_no_change : int, default=10
+        The patience of early stopping, when `fit` is given validation data.
+    n_jobs : int or None, default=None
+        Threads; None uses every core. The result does not depend on it.
+    progress : bool, default=True
+        Show a progress bar when a call is slow.
+    callback : callable or None, default=None
+        Called as ``callback(n_iter, record)`` after each iteration; returning True stops the fit.
+
+    Attributes
+    ----------
+    classes_, coef_, transitions_, start_, end_, vocabulary_
+        The model; see each property.
+    n_iter_ : int
+    objective_ : float
+        The objective after the last iteration.
+    history_ : dict
+        The ``"objective"`` and the ``"gradient_norm"`` after each iteration.
+    stop_reason_ : {"tol", "no progress", "max_iter", "validation", "callback"}
+        "no progress" means that no step lowers the objective in floating point.
+
+    Examples
+    --------
+    >>> from fastml.structured import CRF
+    >>> X = [[{"word": "dogs"}, {"word": "bark"}], [{"word": "cats"}, {"word": "purr"}]]
+    >>> model = CRF().fit(X, [["N", "V"], ["N", "V"]])
+    >>> model.predict([[{"word": "cats"}, {"word": "bark"}]])
+    [['N', 'V']]
+    """
+
+    def __init__(
+        self,
+        *,
+        c1: float = 0.0,
+        c2: float = 0.1,
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        all_possible_states: bool | None = None,
+        all_possible_transitions: bool = True,
+        min_freq: float = 0,
+        warm_start: bool = False,
+        structure: Structure | None = None,
+        n_iter_no_change: int = 10,
+        n_jobs: int | None = None,
+        progress: bool = True,
+        callback: _training.Callback | None = None,
+    ) -> None:
+        self.structure = structure
+        self.n_iter_no_change = n_iter_no_change
+        self.n_jobs = n_jobs
+        self.progress = progress
+        self.callback = callback
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.c1 = c1
+        self.c2 = c2
+        self.all_possible_states = all_possible_states
+        self.all_possible_transitions = all_possible_transitions
+        self.min_freq = min_freq
+
+    def _advice(self) -> str:
+        return "Raise max_iter, tol or c2."
+
+    def _start(self, batch: Batch, earlier: Any) -> Training:
+        c1, c2 = _checks.real("c1", self.c1, 0, LARGEST), _checks.real("c2", self.c2, 0, LARGEST)
+        tol, states = _checks.real("tol", self.tol, 0), self.all_possible_states
+        pairs = Pairs(
+            None if states is None else _checks.flag("all_possible_states", states),
+            _checks.flag("all_possible_transitions", self.all_possible_transitions),
+            _checks.real("min_freq", self.min_freq, 0),
+        )
+        if pairs.all_states and pairs.min_freq:
+            raise ValueError("min_freq drops pairs, so it cannot go with all_possible_states=True")
+        if not hasattr(batch, "likelihood"):
+            raise TypeError(
+                f"a CRF needs a partition function, and {self.structure!r} has none; "
+                "use StructuredSVM or StructuredPerceptron"
+            )
+        likelihood = batch.likelihood(pairs, self.n_jobs)
+        x = np.zeros(len(likelihood.free))
+        if earlier is not None:
+            x = batch.space.adopt(earlier, self.weights_)[likelihood.free]
+
+        def weights() -> np.ndarray:
+            w = np.zeros(batch.space.n_weights)
+            w[likelihood.free] = x
+            return w
+
+        def steps() -> Iterator[_training.Step]:
+            for step in minimise(likelihood, x, c1, c2, tol):
+                self.objective_ = step.record["objective"]
+                yield step
+
+        return Training(steps(), weights)
+
+    def _marginals(self, data: Data) -> tuple[Any, np.ndarray]:
+        batch = self._bind(data)
+        problem = batch.problem(self.weights_, self.n_jobs)
+        out = np.empty((batch.offsets[-1], len(self.classes_)))
+        sums = watch(smooth, problem, "predict_proba", self.progress, Copy(out), False)
+        require_possible(problem, sums.log_partitions)
+        return batch, out
+
+    def predict_proba(self, X: Any, lengths: Any = None, *, allowed: Any = None) -> Any:
+        """The marginals (n_tokens, n_labels) of each sequence, or one such array if `X` is flat."""
+        batch, marginals = self._marginals(Data(X, None, lengths, allowed))
+        return batch.split(marginals) if batch.tokens.nested else marginals
+
+    def predict_marginals(
+        self, X: Any, lengths: Any = None, *, allowed: Any = None
+    ) -> list[list[dict[Any, float]]]:
+        """For each sequence and token, a dict from label to probability."""
+        batch, marginals = self._marginals(Data(X, None, lengths, allowed))
+        labels = self.classes_.tolist()
+        return batch.split([dict(zip(labels, row, strict=True)) for row in marginals.tolist()])
+
+    def log_probability(
+        self, X: Any, y: Any, lengths: Any = None, *, allowed: Any = None
+    ) -> np.ndarray:
+        """log p(y | x) for each sequence. Unknown labels (None) and sets are summed over."""
+        if y is None:
+            raise ValueError("log_probability needs the labels y")
+        batch = self._bind(Data(X, y, lengths, allowed))
+        free, fixed = (batch.problem(self.weights_, self.n_jobs, fix) for fix in (False, True))
+        totals = watch(log_partitions, free, "log_probability", self.progress)
+        require_possible(free, totals)
+        return np.minimum(
+            watch(log_partitions, fixed, "log_probability", self.progress) - totals, 0
+        )
+
+    def _reported(self, problem: Any, scores: np.ndarray) -> np.ndarray:
+        return scores - log_partitions(problem)

@@ -1,0 +1,222 @@
+"""What the three structured learners share: the course of a fit, and everything after it."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from fastml import _checks, _estimator, _training
+from fastml._parallel import check_n_jobs, spans
+from fastml.chain._alternatives import ranked_paths
+from fastml.chain._problem import watch
+from fastml.structured._chain import Chain
+from fastml.structured._structure import Batch, Data, Structure
+
+_SLICE = 2e7  # multiply-adds in one call of a kernel
+
+
+class Labelling(NamedTuple):
+    """One labelling of a sequence. For a CRF, `score` is its log-probability."""
+
+    labels: list[Any]
+    score: float
+
+
+class Training(NamedTuple):
+    """A fit under way."""
+
+    steps: Iterator[_training.Step]
+    weights: Callable[[], np.ndarray]  # those that would predict if the fit ended now
+    finish: Callable[[np.ndarray], None] = lambda weights: None  # sets the learner's attributes
+
+
+def slices(batch: Batch, order: np.ndarray) -> list[np.ndarray]:
+    """`order` in pieces that each take a kernel a small part of a second."""
+    step = math.ceil(_SLICE * (len(batch.offsets) - 1) / batch.work)
+    return [order[start:stop] for start, stop in spans(len(order), step)]
+
+
+def output_buffer(batch: Batch) -> np.ndarray:
+    """Room for the longest output."""
+    return np.empty(np.diff(batch.offsets).max(), np.int32)
+
+
+class Learner(BaseEstimator, ABC):
+    """A linear model over a structure."""
+
+    structure: Structure | None
+    max_iter: int
+    n_iter_no_change: int
+    warm_start: bool
+    n_jobs: int | None
+    progress: bool
+    callback: _training.Callback | None
+    weights_: np.ndarray
+
+    @abstractmethod
+    def _start(self, batch: Batch, earlier: Any) -> Training:
+        """Begin training; from the current model, whose space is `earlier`, unless that is None."""
+
+    @abstractmethod
+    def _advice(self) -> str | None:
+        """What to tell the user when `max_iter` ends a fit."""
+
+    @_estimator.atomic
+    def fit(
+        self, X: Any, y: Any, lengths: Any = None, *, allowed: Any = None, validation: Any = None
+    ) -> Self:
+        """Learn from sequences and their labels.
+
+        Parameters
+        ----------
+        X : list of sequences, or a matrix of shape (n_tokens, n_features)
+            A sequence is an array or sparse matrix with a row for each token, or a list with a
+            dict or a list of strings for each token.
+        y : list of lists of labels, or labels of shape (n_tokens,)
+            For a CRF, a label may be None (unknown) or a set of candidates.
+        lengths : array of int, optional
+            The lengths of the sequences in a flat `X`. Without it, a matrix is one sequence.
+        allowed : optional
+            Shaped like `y`: for each token the one label or the set that it may take, or None.
+        validation : (X, y) or (X, y, lengths), optional
+            Stop once accuracy on these has not risen for `n_iter_no_change` iterations, and keep
+            the weights that did best.
+        """
+        max_iter = _checks.integer("max_iter", self.max_iter)
+        resume = _checks.flag("warm_start", self.warm_start)
+        run = self._train(Data(X, y, lengths, allowed), resume, max_iter, validation)
+        run.report(self, self._advice())
+        return self
+
+    def _train(self, data: Data, resume: bool, max_iter: int, validation: Any) -> _training.Run:
+        structure = Chain() if self.structure is None else self.structure
+        if isinstance(structure, type) or not isinstance(structure, Structure):
+            raise TypeError(f"structure must be a structure such as Chain(), got {structure!r}")
+        check_n_jobs(self.n_jobs)
+        earlier = getattr(self, "space_", None) if resume else None
+        if earlier is not None:
+            _checks.shaped("weights_", self.weights_, (earlier.n_weights,))
+            _checks.within("weights_", self.weights_, -1e150, 1e150)
+        batch = structure.learn(data, earlier)
+        training = self._start(batch, earlier)
+        if validation is not None:
+            training = self._validated(training, batch, validation)
+        name = type(self).__name__
+        run = _training.train(training.steps, max_iter, name, self.progress, self.callback)
+        self.space_, self.weights_ = batch.space, training.weights()
+        training.finish(self.weights_)
+        return run
+
+    def _validated(self, training: Training, batch: Batch, validation: Any) -> Training:
+        if not isinstance(validation, tuple | list) or len(validation) not in (2, 3):
+            raise TypeError("validation must be (X, y) or (X, y, lengths)")
+        held_out = batch.space.bind(Data(*validation))
+        patience = _checks.integer("n_iter_no_change", self.n_iter_no_change)
+        best = np.empty(batch.space.n_weights)
+
+        def steps() -> Iterator[_training.Step]:
+            highest, waited = -math.inf, 0
+            for record, stop in training.steps:
+                weights = training.weights()
+                accuracy = held_out.accuracy(held_out.decode(weights, self.n_jobs))
+                waited = 0 if accuracy > highest else waited + 1
+                if accuracy >= highest:
+                    highest, best[:] = accuracy, weights
+                stop = stop or ("validation" if waited >= patience else None)
+                yield _training.Step({**record, "validation_accuracy": accuracy}, stop)
+
+        return Training(steps(), lambda: best, training.finish)
+
+    def _bind(self, data: Data) -> Any:
+        _estimator.require_fitted(self, "weights_")
+        check_n_jobs(self.n_jobs)
+        return self.space_.bind(data)
+
+    def predict(self, X: Any, lengths: Any = None, *, allowed: Any = None) -> Any:
+        """The best labels: a list for each sequence, or one array if `X` is flat."""
+        batch = self._bind(Data(X, None, lengths, allowed))
+        return batch.present(batch.decode(self.weights_, self.n_jobs, self.progress))
+
+    def score(self, X: Any, y: Any, lengths: Any = None, *, allowed: Any = None) -> float:
+        """The share of labelled tokens that `predict` gets right."""
+        batch = self._bind(Data(X, y, lengths, allowed))
+        return batch.accuracy(batch.decode(self.weights_, self.n_jobs, self.progress))
+
+    def predict_k_best(
+        self, X: Any, k: int, lengths: Any = None, *, allowed: Any = None
+    ) -> list[list[Labelling]]:
+        """For each sequence its `k` best labellings, best first; fewer if it has fewer."""
+        batch = self._bind(Data(X, None, lengths, allowed))
+        problem = batch.problem(self.weights_, self.n_jobs)
+        k = _checks.integer("k", k)
+        paths, scores = watch(ranked_paths, problem, "predict_k_best", self.progress, k)
+        scores = self._reported(problem, scores)
+        ranks = [batch.split(self.classes_[path].tolist()) for path in paths]
+        return [
+            [Labelling(ranks[r][i], score) for r, score in enumerate(own) if score > -math.inf]
+            for i, own in enumerate(scores.T.tolist())
+        ]
+
+    def _reported(self, problem: Any, scores: np.ndarray) -> np.ndarray:
+        return scores
+
+    def top_features(
+        self, n: int = 10, feature_names: Any = None
+    ) -> dict[Any, list[tuple[str, float]]]:
+        """For each label, the `n` features that speak most for it, with their weights.
+
+        The columns of a matrix are called x0, x1, ... unless `feature_names` are given.
+        """
+        coef, n = self.coef_, _checks.integer("n", n)
+        names = self.vocabulary_ if feature_names is None else feature_names
+        names = [f"x{j}" for j in range(coef.shape[1])] if names is None else list(names)
+        if len(names) != coef.shape[1]:
+            raise ValueError(f"got {len(names)} feature_names for {coef.shape[1]} features")
+        top = {}
+        for label, weights in zip(self.classes_.tolist(), coef, strict=True):
+            positive = np.flatnonzero(weights > 0)
+            strongest = positive[np.argsort(-weights[positive], kind="stable")[:n]]
+            top[label] = [(str(names[j]), float(weights[j])) for j in strongest]
+        return top
+
+    def _fitted_space(self) -> Any:
+        _estimator.require_fitted(self, "weights_")
+        return self.space_
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels, sorted."""
+        return self._fitted_space().classes
+
+    @property
+    def vocabulary_(self) -> dict[str, int] | None:
+        """The column of `coef_` for each named feature; None if the input was matrices."""
+        return self._fitted_space().vocabulary
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features."""
+        return self._fitted_space().n_features
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """The weights (n_labels, n_features), as a view of `weights_`."""
+        return self._fitted_space().tables(self.weights_)[1].T[: len(self.classes_)]
+
+    @property
+    def transitions_(self) -> np.ndarray:
+        """The weights (label, next label), as a view of `weights_`."""
+        return self._fitted_space().tables(self.weights_)[0][:-2]
+
+    @property
+    def start_(self) -> np.ndarray:
+        """The weight of each label on a first token; 0 unless the chain has `ends`."""
+        return self._fitted_space().tables(self.weights_)[0][-2]
+
+    @property
+    def end_(self) -> np.ndarray:
+        """The weight of each label on a last token; 0 unless the chain has `ends`."""
+        return self._fitted_space().tables(self.weights_)[0][-1]

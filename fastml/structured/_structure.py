@@ -1,0 +1,80 @@
+"""What a learner asks of a structure. A learner knows nothing else about inputs or outputs."""
+
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+
+class Data(NamedTuple):
+    """The arguments of a call to a learner, as the user gave them."""
+
+    X: Any
+    y: Any = None
+    lengths: Any = None
+    allowed: Any = None
+
+
+class Space(Protocol):
+    """The meaning of each weight: the features and labels that training has met."""
+
+    @property
+    def n_weights(self) -> int: ...
+
+    def bind(self, data: Data) -> "Batch":
+        """Examples to predict or to score. What the space does not know is ignored."""
+
+    def adopt(self, earlier: Any, weights: np.ndarray) -> np.ndarray:
+        """A copy in this space of the `weights` of the `earlier` space that it grew from."""
+
+
+class Batch(Protocol):
+    """Checked examples. An output is a run of integers, and the runs lie end to end."""
+
+    space: Any
+    offsets: np.ndarray  # of each example's output
+    gold: np.ndarray  # the true outputs
+
+    @property
+    def work(self) -> float:
+        """Roughly the multiply-adds of decoding every example."""
+
+    def oracle(self) -> Any:
+        """The compiled operations that `fastml.kernels.structured` lists, for one thread."""
+
+    def decode(self, weights: np.ndarray, n_jobs: int | None, progress: bool = False) -> np.ndarray:
+        """The best outputs."""
+
+    def accuracy(self, outputs: np.ndarray) -> float:
+        """How well `outputs` match the true ones; 1 is best."""
+
+    def present(self, outputs: np.ndarray) -> Any:
+        """`outputs` in the form in which the user gives y."""
+
+
+class Pairs(NamedTuple):
+    """Which pairs of a feature and a label, or of two labels, a CRF gives a weight."""
+
+    all_states: bool | None
+    all_transitions: bool
+    min_freq: float
+
+
+class Likelihood(Protocol):
+    """Minus the log-likelihood of a batch, as a function of the weights that are free.
+
+    A structure with a partition function offers it as ``batch.likelihood(pairs, n_jobs)``.
+    """
+
+    free: np.ndarray  # the positions of those weights
+    curvatures: np.ndarray  # a guess at the Hessian's diagonal
+
+    def __call__(self, x: np.ndarray, gradient: np.ndarray) -> float:
+        """The value at `x`, whose gradient is written to `gradient`."""
+
+
+@runtime_checkable
+class Structure(Protocol):
+    """A kind of output, with its features, loss and decoder. Any learner takes any structure."""
+
+    def learn(self, data: Data, earlier: Any) -> Batch:
+        """Training examples, in a space that holds them and all of any `earlier` space."""

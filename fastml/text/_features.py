@@ -1,0 +1,193 @@
+"""Words to a sparse matrix of features."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from fastml import _checks, _estimator
+from fastml._sequences import position
+from fastml.kernels import text as kernels
+from fastml.kernels.text import AFTER, BEFORE, UNKNOWN, PairTable
+from fastml.structured._tokens import SequenceMatrix, csr, listed, look_up, offsets_of
+from fastml.text._templates import Template, View, default_templates, parse
+
+# Tuples, so that no word can be mistaken for them.
+_BEYOND = {("<s>",): BEFORE, ("</s>",): AFTER}
+
+
+def _columns(X: Any) -> tuple[list[Sequence[str]], np.ndarray]:
+    """The strings of each column, for all sentences end to end, and the sentences' offsets."""
+    sentences = [
+        x if type(x) is list else listed(f"X[{i}], a sentence,", x)
+        for i, x in enumerate(listed("X", X))
+    ]
+    offsets = offsets_of(map(len, sentences))
+    tokens = list(itertools.chain.from_iterable(sentences))
+    if not tokens or _all_of(tokens, str):
+        return [tokens], offsets
+    if _all_of(tokens, tuple | list | np.ndarray) and len(set(map(len, tokens))) == 1:
+        cells, size = list(itertools.chain.from_iterable(tokens)), len(tokens[0])
+        if size and _all_of(cells, str):
+            return [cells[column::size] for column in range(size)], offsets
+
+    def form(token: Any) -> int | None:
+        if isinstance(token, tuple | list | np.ndarray) and len(token) and _all_of(token, str):
+            return len(token)
+        return 0 if isinstance(token, str) else None
+
+    t = next(t for t, x in enumerate(tokens) if form(x) is None or form(x) != form(tokens[0]))
+    raise TypeError(
+        f"X has {tokens[t]!r} at {position(offsets, t)}; tokens must be all strings, "
+        "or all tuples of equally many strings"
+    )
+
+
+def _all_of(items: Any, kind: Any) -> bool:
+    return all(issubclass(own, kind) for own in set(map(type, items)))
+
+
+def _pair_table(left: np.ndarray, right: np.ndarray) -> PairTable:
+    keys = np.sort(left.astype(np.int64) << 32 | right)
+    keys = keys[np.append(True, keys[1:] != keys[:-1])]
+    table = PairTable(keys, np.full(2 << len(keys).bit_length(), UNKNOWN, np.int32))
+    kernels.index_pairs(table)
+    return table
+
+
+class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Turns sentences into indicator features for the learners of `fastml.structured`.
+
+    A sentence is a list of words, or of tuples with the word first and other columns after it.
+
+    Parameters
+    ----------
+    templates : list of str or None, default=None
+        Each is ``"bias"``, or one or more parts ``property[shift]`` or ``property[shift,column]``
+        with spaces between, which stand for their conjunction. The properties are ``word``,
+        ``lower``, ``shape``, ``prefixN`` and ``suffixN``. None is a set that suits most languages.
+
+    Attributes
+    ----------
+    templates_ : list of str
+    n_columns_ : int
+        The number of strings in a token.
+    n_features_out_ : int
+
+    Examples
+    --------
+    >>> from fastml.text import TokenFeatures
+    >>> features = TokenFeatures(["suffix2[0]", "shape[-1] shape[0]"])
+    >>> X = features.fit_transform([["Dogs", "bark"]])
+    >>> features.get_feature_names_out()[X[0][[1]].indices].tolist()
+    ['suffix2[0]=rk', 'shape[-1]=Xx shape[0]=x']
+    """
+
+    def __init__(self, templates: Sequence[str] | None = None) -> None:
+        self.templates = templates
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn which features occur in the sentences `X`."""
+        self.fit_transform(X)
+        return self
+
+    @_estimator.atomic
+    def fit_transform(self, X: Any, y: Any = None) -> SequenceMatrix:
+        """`fit` and `transform` in one pass."""
+        columns, offsets = _columns(X)
+        if not offsets[-1]:
+            raise ValueError("X holds no words to learn from")
+        self.n_columns_, given = len(columns), self.templates
+        given = default_templates(len(columns)) if given is None else listed("templates", given)
+        self._templates = parse(given, len(columns))
+        self.templates_ = [" ".join(map(str, atoms)) or "bias" for atoms in self._templates]
+        self._words: dict[int, dict[str, int]] = {}  # for each column, the number of each word
+        self._values: dict[View, dict[Any, int]] = {}  # the number of each value of a view
+        self._value_of: dict[View, np.ndarray] = {}  # a view's value for each word
+        self._pairs: dict[Template, PairTable] = {}  # of all but the last atom, and the last
+        numbers = self._numbers(self._viewed(columns, grow=True), offsets, grow=True)
+        self._firsts = offsets_of(map(self._size, self._templates))
+        self.n_features_out_ = _checks.integer("the features", self._firsts[-1], 1, 2**31 - 1)
+        return self._matrix(numbers, offsets)
+
+    def transform(self, X: Any) -> SequenceMatrix:
+        """The features of each sentence. Those that `fit` did not meet are left out."""
+        _estimator.require_fitted(self, "n_features_out_")
+        columns, offsets = _columns(X)
+        if not offsets[-1]:
+            columns *= self.n_columns_
+        if len(columns) != self.n_columns_:
+            raise ValueError(
+                f"tokens have {len(columns)} columns, but had {self.n_columns_} in fit"
+            )
+        return self._matrix(self._numbers(self._viewed(columns, False), offsets, False), offsets)
+
+    def _viewed(self, columns: list[Sequence[str]], grow: bool) -> dict[View, np.ndarray]:
+        """The value of each view at each token. Only new words cost any string work, once each."""
+        views = dict.fromkeys(atom.view for atoms in self._templates for atom in atoms)
+        viewed = {}
+        for column in {view.column for view in views}:
+            strings, known = columns[column], self._words.get(column, {})
+            words = look_up(strings, len(strings), known, grow=False)[0]
+            unknown = np.flatnonzero(words < 0).tolist()
+            fresh, new = look_up(map(strings.__getitem__, unknown), len(unknown), {}, grow=True)
+            words[unknown] = len(known) + fresh
+            if grow:
+                self._words[column] = new
+            for view in views:
+                if view.column != column:
+                    continue
+                values = self._values.get(view, _BEYOND)
+                value_of, values = look_up(view.of(list(new)), len(new), values, grow)
+                if grow:
+                    self._values[view], self._value_of[view] = values, value_of
+                elif new:
+                    value_of = np.concatenate((self._value_of[view], value_of))
+                else:
+                    value_of = self._value_of[view]
+                viewed[view] = value_of.take(words)
+        return viewed
+
+    def _numbers(
+        self, viewed: dict[View, np.ndarray], offsets: np.ndarray, grow: bool
+    ) -> np.ndarray:
+        """For each template and token, the number of its feature within that template."""
+        _checks.fits_in_memory("the features", 12.0 * len(self._templates) * offsets[-1])
+        numbers = np.zeros((len(self._templates), offsets[-1]), np.int32)
+        last = np.empty(offsets[-1], np.int32)
+        for atoms, out in zip(self._templates, numbers, strict=True):
+            for n, atom in enumerate(atoms):
+                kernels.shift_values(viewed[atom.view], offsets, atom.shift, last if n else out)
+                if n:
+                    if grow:
+                        self._pairs[atoms[: n + 1]] = _pair_table(out, last)
+                    kernels.find_pairs(self._pairs[atoms[: n + 1]], out, last, out)
+        return numbers
+
+    def _size(self, atoms: Template) -> int:
+        if len(atoms) > 1:
+            return len(self._pairs[atoms].keys)
+        return len(self._values[atoms[0].view]) if atoms else 1
+
+    def _matrix(self, numbers: np.ndarray, offsets: np.ndarray) -> SequenceMatrix:
+        columns, starts = np.empty(numbers.size, np.int32), np.empty(offsets[-1] + 1, np.int64)
+        kernels.gather_columns(numbers, self._firsts, columns, starts)
+        ones = np.ones(starts[-1], np.float32)
+        matrix = csr(ones, columns[: len(ones)], starts, self.n_features_out_)
+        return SequenceMatrix(matrix, np.diff(offsets))
+
+    def _names(self, atoms: Template) -> np.ndarray:
+        values = self._values[atoms[-1].view]
+        last = np.array([f"{atoms[-1]}={v[0] if v in _BEYOND else v}" for v in values], object)
+        if len(atoms) == 1:
+            return last
+        left, right = np.divmod(self._pairs[atoms].keys, 1 << 32)
+        return self._names(atoms[:-1])[left] + " " + last[right]
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The name of each column, such as ``"lower[-1]=new lower[0]=york"``."""
+        _estimator.require_fitted(self, "n_features_out_")
+        bias = np.array(["bias"], object)
+        return np.concatenate([self._names(atoms) if atoms else bias for atoms in self._templates])

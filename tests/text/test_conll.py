@@ -1,0 +1,78 @@
+import gzip
+
+import pytest
+
+from catalogue import text
+from fastml.text import read_conll
+
+COLUMNS = "# # B-NP\n5 CD I-NP\n\n#tag NN O\nété NN B-NP\n"
+SENTENCES = [
+    [("#", "#", "B-NP"), ("5", "CD", "I-NP")],
+    [("#tag", "NN", "O"), ("été", "NN", "B-NP")],
+]
+REST = "\t_" * 8
+CONLLU = (
+    f"# text = du 1 000\n1-2\tdu{REST}\n1\tde{REST}\n2\tle{REST}\n2.1\tx{REST}\n3\t1 000{REST}\n"
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="sample.txt", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_conll(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        COLUMNS,
+        COLUMNS.rstrip(),
+        "\ufeff" + COLUMNS.replace("\n", "\r\n"),
+        COLUMNS.replace("\n", "\r"),
+        COLUMNS.replace(" ", "\t").replace("\n", "\t\n"),
+        COLUMNS.replace(" ", "   ").replace("\n\n", "\n \n\n"),
+        COLUMNS.replace(" ", "\t", 4),
+        "-DOCSTART- -X- O\n\n# sent_id = 1\n# a longer remark here\n" + COLUMNS,
+    ],
+)
+def test_column_files_as_people_save_them(read, content):
+    assert read(content) == SENTENCES
+
+
+def test_gzip_and_other_encodings(read):
+    assert read(gzip.compress(COLUMNS.encode()), "sample.txt.gz") == SENTENCES
+    assert read(COLUMNS.encode("utf-16"), encoding="utf-16") == SENTENCES
+    assert read("\n\n") == []
+
+
+def test_conllu_keeps_only_words(read):
+    assert [[row[1] for row in rows] for rows in read(f"{CONLLU}\n{CONLLU}")] == 2 * [
+        ["de", "le", "1 000"]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        (COLUMNS + "broken NN\n", "a", "line 6: found 2 columns, but line 2 has 3"),
+        (CONLLU + CONLLU, "a", "line 9: expected word number 4"),
+        (COLUMNS.replace(" ", ";").replace("\n\n", "\n;;\n"), "a", "';' between its columns"),
+        (COLUMNS.encode("latin-1"), "a", "pass its encoding"),
+        ("a b\n".encode("utf-16-le"), "a", "pass its encoding"),
+        (gzip.compress(COLUMNS.encode(), mtime=0)[:-9], "a.gz", "not a complete gzip file"),
+    ],
+)
+def test_faults_are_named(read, content, name, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, name)
+
+
+@pytest.mark.parametrize(
+    ("corpus", "sizes"), [(text.ud_english_ewt, (12544, 204577)), (text.conll2000, (8936, 211727))]
+)
+def test_published_sizes(corpus, sizes):
+    sentences = corpus().X_train
+    assert (len(sentences), sum(map(len, sentences))) == sizes
