@@ -8,7 +8,17 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-_FAMILIES = ("bandits", "chain", "cluster", "hmm", "linear", "neighbors", "structured", "svm", "text")
+_FAMILIES = (
+    "bandits",
+    "chain",
+    "cluster",
+    "hmm",
+    "linear",
+    "neighbors",
+    "structured",
+    "svm",
+    "text",
+)
 
 
 def __getattr__(name: str) -> Any:
