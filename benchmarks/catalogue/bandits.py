@@ -1,0 +1,146 @@
+"""Bandit simulations and live decisions. The error is the mean regret, or the mistakes."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from catalogue import datasets
+from catalogue.bandits_peers import NumpyLinUCB, jax_ucb1, plain_numba, smpybandits_policy
+from catalogue.workload import Call, add
+
+SPREAD = np.linspace(0.1, 0.9, 10)
+
+
+class Job(NamedTuple):
+    policy: str
+    means: np.ndarray
+    horizon: int
+    n_runs: int
+
+
+def simulated(job):
+    from fastml import bandits
+
+    def run():
+        policy, arms = getattr(bandits, job.policy)(), bandits.BernoulliArms(job.means)
+        return bandits.simulate(policy, arms, job.horizon, job.n_runs, random_state=0)
+
+    return Call(run, lambda result: result.regret[:, -1])
+
+
+def mean_regret(job, regrets):
+    return np.mean(regrets)
+
+
+# The slack is about four standard errors: every contender draws its own rewards.
+for name, job, target, slack in [
+    ("ucb1", Job("UCB1", SPREAD, 100_000, 1000), 10, 10),
+    ("ucb1_1000_arms", Job("UCB1", np.linspace(0.1, 0.9, 1000), 100_000, 8), 30, 200),
+    ("ucb1_close_arms", Job("UCB1", np.linspace(0.49, 0.51, 10), 100_000, 200), 3, 25),
+    ("klucb", Job("KLUCB", SPREAD, 100_000, 16), 5, 25),
+    ("thompson", Job("Thompson", SPREAD, 100_000, 32), 2, 15),
+]:
+    add(
+        f"bandits_{name}",
+        data=lambda job=job: job,
+        ours=simulated,
+        peers={"plain Numba": plain_numba} | ({"JAX": jax_ucb1} if name == "ucb1" else {}),
+        error=mean_regret,
+        target=target,
+        slack=slack,
+    )
+
+
+def mushroom():
+    """One-hot rows of 117 features in a fixed random order, and 1 for a poisonous mushroom."""
+    table = np.loadtxt(datasets.path("mushroom/mushrooms.csv"), str, delimiter=",", skiprows=1)
+    table = np.random.default_rng(0).permutation(table)
+    X = np.hstack([column[:, None] == np.unique(column) for column in table[:, 1:].T])
+    return X.astype(float), (table[:, 0] == "p").astype(np.int64)
+
+
+def simulated_linucb(data):
+    from fastml.bandits import LabelledData, LinUCB, simulate
+
+    def run():
+        rows = LabelledData(*data, shuffle=False)
+        return simulate(LinUCB(), rows, len(data[1]), random_state=0).regret[0, -1]
+
+    return Call(run)
+
+
+def live_linucb(data):
+    from fastml.bandits import Agent, LinUCB
+
+    def run():
+        agent, mistakes = Agent(LinUCB(), 2, random_state=0), 0
+        for x, label in zip(data[0], data[1].tolist(), strict=True):
+            choice = agent.choose(x)
+            agent.update(choice, float(choice.arm == label))
+            mistakes += choice.arm != label
+        return mistakes
+
+    return Call(run)
+
+
+def numpy_linucb(data):
+    def run():
+        policy = NumpyLinUCB(2, data[0].shape[1])
+        return len(data[1]) - sum(map(policy.play, data[0], data[1].tolist()))
+
+    return Call(run)
+
+
+for name, ours, target in [("linucb", simulated_linucb, 4), ("live_linucb", live_linucb, 2)]:
+    add(
+        f"bandits_{name}",
+        data=mushroom,
+        ours=ours,
+        peers={"NumPy": numpy_linucb},
+        error=lambda data, mistakes: mistakes,
+        target=target,
+        slack=8,
+    )
+
+
+def reward_rows():
+    return (np.random.default_rng(0).random((10_000, 10)) < SPREAD).astype(float).tolist()
+
+
+def live(name, rows):
+    from fastml import bandits
+
+    def run():
+        agent, played = bandits.Agent(getattr(bandits, name)(), 10, random_state=0), []
+        for rewards in rows:
+            choice = agent.choose()
+            agent.update(choice, rewards[choice.arm])
+            played.append(choice.arm)
+        return played
+
+    return Call(run)
+
+
+def live_smpybandits(name, rows):
+    def run():
+        policy, played = smpybandits_policy(name, 10), []
+        for rewards in rows:
+            arm = policy.choice()
+            policy.getReward(arm, rewards[arm])
+            played.append(arm)
+        return played
+
+    return Call(run)
+
+
+for policy, target in [("UCB1", 2), ("KLUCB", None), ("Thompson", None)]:
+    add(
+        f"bandits_live_{policy.lower()}",
+        data=reward_rows,
+        ours=functools.partial(live, policy),
+        peers={"SMPyBandits": functools.partial(live_smpybandits, policy)},
+        error=lambda rows, played: (SPREAD.max() - SPREAD[played]).sum(),
+        target=target,
+        slack=80,
+    )

@@ -1,0 +1,243 @@
+"""What a policy would have earned, estimated from the log of another."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastml import _checks
+from fastml._progress import Progress
+from fastml.bandits._agent import Agent
+from fastml.bandits._choice import Arm, check_arms
+from fastml.bandits._intervals import Interval, check_confidence, mean_interval
+from fastml.bandits._player import Player, check_features
+from fastml.bandits._policy import Policy, Problem
+from fastml.kernels.bandits import live
+
+_SLICE = 2**24  # rows times the size of the state, in one kernel call
+_UNKNOWN = Interval(np.nan, np.nan, np.nan)
+
+Column = Callable[[int], Any]  # an arm's number to its value in each row, or one value for all
+
+
+class Evaluation(NamedTuple):
+    """Four estimates of the mean reward in a round, each an Interval, and two diagnostics.
+
+    Attributes
+    ----------
+    replay : Interval
+        The mean over the rows that rejection sampling keeps; NaN if it keeps none.
+    ips : Interval
+        Inverse propensity scoring: unbiased, and the noisiest.
+    snips : Interval
+        The same, divided by the mean weight.
+    doubly_robust : Interval
+        A reward model's prediction, corrected by the weighted errors.
+    n_replayed : int
+        The rows that replay kept.
+    effective_size : float
+        About how many unweighted rows the weighted ones are worth.
+    """
+
+    replay: Interval
+    ips: Interval
+    snips: Interval
+    doubly_robust: Interval
+    n_replayed: int
+    effective_size: float
+
+
+class _Log(NamedTuple):
+    names: tuple[Arm, ...]
+    arms: np.ndarray  # numbers; -1 for an arm that the target does not have
+    rewards: np.ndarray
+    probabilities: np.ndarray
+    contexts: np.ndarray  # (rows, 1 or arms, features)
+
+
+def _column(log: Any, name: str) -> Any:
+    try:
+        return log[name]
+    except (LookupError, TypeError, ValueError):
+        raise ValueError(
+            f"log must be a table with the columns arm, reward and probability; {name} is missing"
+        ) from None
+
+
+def _arm_names(target: Any, arms: Any, logged: list[Any]) -> tuple[Arm, ...]:
+    if isinstance(target, Agent | Mapping):
+        if arms is not None:
+            raise ValueError("arms must not be given with an Agent or a dict, which name their own")
+        return target.arms if isinstance(target, Agent) else check_arms(target)
+    if arms is not None:
+        return check_arms(arms)
+    seen = check_arms(dict.fromkeys(logged))
+    if isinstance(target, Policy):
+        return tuple(sorted(seen, key=lambda arm: (isinstance(arm, str), arm)))
+    n_arms = _checks.array("target", target, (1, 2)).shape[-1]
+    if not set(seen) <= set(range(n_arms)):
+        raise ValueError(f"the log's arms are not 0..{n_arms - 1}; name target's columns in arms=")
+    return check_arms(n_arms)
+
+
+def _read(target: Any, log: Any, arms: Any, contexts: Any) -> _Log:
+    rewards = check_features("reward", _checks.floats("reward", _column(log, "reward"), 1, float))
+    if (n := len(rewards)) < 2:
+        raise ValueError(f"log must have at least 2 rows, got {n}")
+    chances = _checks.floats("probability", _column(log, "probability"), 1, float)
+    _checks.shaped("probability", chances, (n,))
+    _checks.require("probability", chances, (chances > 1e-50) & (chances <= 1), "must be in (0, 1]")
+    logged = _checks.shaped("arm", np.asarray(_column(log, "arm"), object), (n,)).tolist()
+    names = _arm_names(target, arms, logged)
+    numbers = dict.fromkeys(check_arms(dict.fromkeys(logged)), -1)
+    if numbers.keys().isdisjoint(names):
+        raise ValueError(f"none of the target's arms, such as {names[0]!r}, is in the log")
+    numbers.update((name, number) for number, name in enumerate(names))
+    rows = np.empty((n, 1, 0))
+    if contexts is not None:
+        rows = check_features("contexts", _checks.floats("contexts", contexts, (2, 3), float))
+        _checks.shaped("contexts", rows, (n, rows.shape[-1]), (n, len(names), rows.shape[-1]))
+        rows = rows if rows.ndim == 3 else rows[:, None]
+    return _Log(names, np.array([numbers[arm] for arm in logged]), rewards, chances, rows)
+
+
+def _replayed(player: Player, log: _Log, usable: np.ndarray, key: Any, progress: bool) -> Column:
+    """The choices of `player`, which learns from a row if it chooses that row's `usable` arm."""
+    n, step = len(usable), 1 + _SLICE // len(player.memory.buffer)
+    chosen = np.empty(n, np.int64)
+    contexts, rewards = _checks.frozen(log.contexts), _checks.frozen(log.rewards)
+    with Progress("evaluate", n, progress, unit="row") as bar:
+        for first in range(0, n, step):
+            part = slice(first, first + step)
+            rest = usable[part], rewards[part], chosen[part]
+            live.replay(player.compiled, contexts[part], player.everyone, key, first, *rest)
+            bar.advance(len(chosen[part]))
+    return lambda arm: chosen == arm
+
+
+def _tabulated(target: Any, log: _Log) -> Column:
+    values = list(target.values()) if isinstance(target, Mapping) else target
+    table = _checks.floats("target", values, (1, 2), float)
+    _checks.shaped("target", table, (len(log.names),), (len(log.arms), len(log.names)))
+    totals = _checks.within("target", table, 0, 1).sum(axis=-1, keepdims=True)
+    _checks.require("target", totals[..., 0], np.abs(totals[..., 0] - 1) < 1e-4, "must add up to 1")
+    return lambda arm: table[..., arm]
+
+
+def _reward_model(log: _Log, predicted: Any, folds: np.ndarray) -> Column:
+    """`predicted`, or ridge regressions that predict each half of the log from the other."""
+    if predicted is not None:
+        table = check_features("predicted", _checks.floats("predicted", predicted, 2, float))
+        _checks.shaped("predicted", table, (len(log.arms), len(log.names)))
+        return lambda arm: table[:, arm]
+    centre, spread = log.contexts.mean(axis=(0, 1)), log.contexts.std(axis=(0, 1))
+    standard = (log.contexts - centre) / np.where(spread > 0, spread, 1)
+    halves = [(half, log.rewards[~half].mean()) for half in (folds, ~folds)]
+
+    def column(arm: int) -> np.ndarray:
+        X = np.column_stack((standard[:, min(arm, standard.shape[1] - 1)], np.ones(len(folds))))
+        prediction = np.empty(len(folds))
+        for half, overall in halves:
+            seen = ~half & (log.arms == arm)
+            gram = X[seen].T @ X[seen] + 10 * np.eye(X.shape[1])  # shrinks rare arms to the mean
+            weights = np.linalg.solve(gram, X[seen].T @ (log.rewards[seen] - overall))
+            prediction[half] = overall + X[half] @ weights
+        return np.clip(prediction, log.rewards.min(), log.rewards.max())
+
+    return column
+
+
+def evaluate(
+    target: Policy | Agent | Mapping[Arm, float] | ArrayLike,
+    log: Any,
+    *,
+    contexts: ArrayLike | None = None,
+    arms: int | Iterable[Arm] | None = None,
+    predicted: ArrayLike | None = None,
+    confidence: float = 0.95,
+    random_state: _checks.Seed = None,
+    progress: bool = True,
+) -> Evaluation:
+    """Estimate the mean reward that `target` would have earned in the rounds of `log`.
+
+    The logging policy must have given a chance to everything that the target might choose.
+
+    Parameters
+    ----------
+    target : policy, Agent, dict or array-like
+        A policy starts from nothing and learns from the rows that replay keeps. An Agent is judged
+        as it stands and is not changed. A dict maps arms to fixed probabilities, and an array of
+        shape (n_arms,) or (n_rows, n_arms) lists them.
+    log : data frame or dict of arrays
+        The columns ``arm``, ``reward`` and ``probability``, which the logger had of that arm.
+    contexts : array-like of shape (n_rows, n_features) or (n_rows, n_arms, n_features), optional
+    arms : int or list, optional
+        The target's arms, in the order of any columns. By default a policy gets those in the log,
+        sorted, and the columns of an array are the arms 0, 1, 2 and so on.
+    predicted : array-like of shape (n_rows, n_arms), optional
+        Rewards predicted by a model that has not seen these rows. By default, a cross-fitted ridge
+        regression for each arm.
+    confidence : float, default=0.95
+        Of the intervals, which rest on the normal approximation.
+    random_state : int, Generator, RandomState or None
+    progress : bool, default=True
+
+    Examples
+    --------
+    >>> from fastml.bandits import evaluate
+    >>> log = {"arm": ["a", "b"] * 50, "reward": [1, 0] * 50, "probability": [0.5] * 100}
+    >>> float(evaluate({"a": 0.75, "b": 0.25}, log).ips.value)
+    0.75
+    """
+    confidence, key = check_confidence(confidence), _checks.stream_key(random_state)
+    policy = target.policy if isinstance(target, Agent) else target
+    if isinstance(policy, type) or getattr(policy, "_dueling", False):
+        raise TypeError(f"target must be a policy that chooses single arms, got {policy!r}")
+    data = _read(target, log, arms, contexts)
+    n, generator = len(data.arms), np.random.default_rng(int(key))
+    lots = generator.random(n)
+    model = _reward_model(data, predicted, generator.permutation(n) < n // 2)
+
+    # Replay keeps a row with a probability of its weight over a bound on all weights.
+    bound = None
+    problem = Problem(len(data.names), (data.contexts.shape[1], data.contexts.shape[2]))
+    if isinstance(target, Policy):
+        _checks.within("reward", data.rewards, *target._limits())
+        bound = 1 / data.probabilities.min()
+        usable = np.where(lots * bound < 1 / data.probabilities, data.arms, -1)
+        horizon = max(round(n / bound), 1)
+        player = Player(target, problem._replace(horizon=horizon))
+        chance = _replayed(player, data, usable, key, progress)
+    elif isinstance(target, Agent) and target.policy._reads_context():
+        chance = _replayed(target._twin(data.contexts[0]), data, np.full(n, -1), key, progress)
+    else:
+        chance = _tabulated(target.probabilities() if isinstance(target, Agent) else target, data)
+
+    weights, fitted, expected, unseen = np.zeros(n), np.zeros(n), np.zeros(n), []
+    for arm, name in enumerate(data.names):
+        own, share, prediction = data.arms == arm, chance(arm), model(arm)
+        weights += own * share / data.probabilities
+        fitted += own * prediction
+        expected += share * prediction
+        if np.any(share) and not own.any():
+            unseen.append(name)
+    if unseen:
+        message = f"The target chooses arms that the log says nothing about: {unseen}"
+        warnings.warn(message, UserWarning, stacklevel=2)
+
+    kept = data.rewards[lots * (bound or weights.max()) < weights]
+    snips, effective_size = _UNKNOWN, 0.0
+    if weights.any():
+        value = np.average(data.rewards, weights=weights)
+        snips = mean_interval(value + weights / weights.mean() * (data.rewards - value), confidence)
+        effective_size = float(weights.sum() ** 2 / (weights @ weights))
+    return Evaluation(
+        replay=mean_interval(kept, confidence) if len(kept) else _UNKNOWN,
+        ips=mean_interval(weights * data.rewards, confidence),
+        snips=snips,
+        doubly_robust=mean_interval(expected + weights * (data.rewards - fitted), confidence),
+        n_replayed=len(kept),
+        effective_size=effective_size,
+    )

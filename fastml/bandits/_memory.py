@@ -1,0 +1,87 @@
+"""The state of a policy or a run: named float64 arrays that are views of one buffer.
+
+One description of the arrays serves for allocating, resetting, saving and checking them, and for
+carrying them over when arms come and go.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _checks
+from fastml.kernels import simd
+from fastml.kernels.bandits.choice import PADDING
+
+ARMS = "arms"  # an axis with an entry for each arm
+PADDED = "padded"  # the same, padded to whole vectors
+
+_LARGEST = float(np.finfo(np.float64).max)
+
+
+class Field(NamedTuple):
+    """An array's axes, first contents and valid range. Scratch space is never saved."""
+
+    axes: tuple[int | str, ...]
+    fill: Any = 0.0
+    low: float = -_LARGEST
+    high: float = _LARGEST
+    scratch: bool = False
+
+
+CLOCK = Field((1,), low=0, high=2**53)
+SCORES = Field((PADDED,), scratch=True)
+SUMS = Field((3, PADDED))
+VERDICT = Field((2,), -1, low=-1, high=2**53)  # the arm that a policy has settled on, and when
+
+
+def allowed_arms(n_arms: int) -> np.ndarray:
+    """The mask that allows every arm."""
+    allowed = np.zeros(simd.padded(n_arms, PADDING))
+    allowed[:n_arms] = 1
+    return allowed
+
+
+class Memory(dict[str, np.ndarray]):
+    """The arrays that `fields` describe, by name."""
+
+    def __init__(self, fields: Mapping[str, Field], n_arms: int) -> None:
+        self.fields, self.n_arms = fields, n_arms
+        lengths: dict[Any, Any] = {ARMS: n_arms, PADDED: simd.padded(n_arms, PADDING)}
+        shapes = [[lengths.get(axis, axis) for axis in field.axes] for field in fields.values()]
+        room = [simd.padded(math.prod(shape), 8) for shape in shapes]
+        _checks.fits_in_memory("The state of one run", 3 * 8 * sum(room))
+        self.buffer = simd.aligned((sum(room),), fill=0.0)
+        start = 0
+        for (name, field), shape, size in zip(fields.items(), shapes, room, strict=True):
+            self[name] = np.ndarray(shape, np.float64, self.buffer, 8 * start)
+            self[name][...] = field.fill
+            start += size
+
+    def arrays(self, *names: str) -> list[np.ndarray]:
+        """The arrays with these names."""
+        return [self[name] for name in names]
+
+    def state(self) -> dict[str, np.ndarray]:
+        """A copy of everything but the scratch space."""
+        return {name: self[name].copy() for name, field in self.fields.items() if not field.scratch}
+
+    def restore(self, state: Any) -> None:
+        """Take on a `state`, after checking that no kernel can be led astray by it."""
+        kept = {name: field for name, field in self.fields.items() if not field.scratch}
+        if not isinstance(state, dict) or state.keys() != kept.keys():
+            raise ValueError(f"the state must hold the arrays {', '.join(kept)}")
+        for name, field in kept.items():
+            values = _checks.shaped(name, _checks.floats(name, state[name]), self[name].shape)
+            self[name][...] = _checks.within(name, values, field.low, field.high)
+
+    def inherit(self, old: "Memory", kept: np.ndarray) -> None:
+        """Copy the state of `old`, whose arms `kept` become the first arms here."""
+        for name, field in self.fields.items():
+            values, place = old[name], []
+            for position, axis in enumerate(field.axes):
+                along_arms = axis in (ARMS, PADDED)
+                values = values.take(kept, position) if along_arms else values
+                place.append(slice(len(kept) if along_arms else None))
+            self[name][tuple(place)] = values

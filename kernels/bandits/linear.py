@@ -1,0 +1,192 @@
+"""Policies whose arms share information: ridge regression on a context, and Gaussian processes.
+
+A ridge model keeps a square root R of its inverse Gram matrix, ``R R' = (X'X + ridge I)^-1``,
+by Potter's update. A variance is then the sum of squares ``|R'x|^2``, which rounding cannot make
+negative as it can with the Sherman-Morrison formula. Rows are padded with zeros to `PADDING`.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.kernels import simd, streams
+from fastml.kernels.bandits.choice import PADDING, best_arm
+from fastml.kernels.bandits.variates import normal
+from fastml.kernels.jit import helper, variant
+
+_ROWS = 8  # updated together: their sums overlap in time, and they stay in the nearest cache
+
+
+@helper
+def _padded_dot(a: np.ndarray, b: np.ndarray) -> float:
+    total = simd.full(0.0, PADDING)
+    for first in range(0, len(a), PADDING):
+        total = simd.fma(simd.load(a, first, PADDING), simd.load(b, first, PADDING), total)
+    return simd.total(total)
+
+
+@helper
+def _add_scaled(target: np.ndarray, scale: float, source: np.ndarray) -> None:
+    for first in range(0, len(target), PADDING):
+        old = simd.load(target, first, PADDING)
+        simd.store(target, first, simd.fma(simd.load(source, first, PADDING), scale, old))
+
+
+@variant
+class Ridges(NamedTuple):
+    """One ridge model for each arm, or one in all."""
+
+    roots: np.ndarray  # (models, features, padded features)
+    weights: np.ndarray  # (models, features)
+    features: np.ndarray  # (arms, features) to use in place of the context, or no rows
+    image: np.ndarray  # (padded features,): R'x
+    columns: np.ndarray  # int64: where x is not 0
+    values: np.ndarray  # x there
+
+    def gather(self, context: np.ndarray, arm: int) -> int:
+        """Make x the features of `arm`; returns how many are not 0."""
+        fixed, size = len(self.features) > 0, 0
+        row = min(arm, len(context) - 1)
+        for j in range(len(self.values)):
+            value = self.features[arm, j] if fixed else context[row, j]
+            self.columns[size], self.values[size] = j, value
+            size += value != 0.0
+        return size
+
+    def predict(self, weights: np.ndarray, size: int) -> float:
+        total = 0.0
+        for k in range(size):
+            total += weights[self.columns[k]] * self.values[k]
+        return total
+
+    def variance(self, model: int, size: int) -> float:
+        """``|R'x|^2``, leaving R'x in `image`."""
+        root = self.roots[model]
+        for first in range(0, len(self.image), PADDING):
+            total = simd.full(0.0, PADDING)
+            for k in range(size):
+                row = simd.load(root, (self.columns[k], first), PADDING)
+                total = simd.fma(row, self.values[k], total)
+            simd.store(self.image, first, total)
+        return _padded_dot(self.image, self.image)
+
+    def forecast(
+        self, context: np.ndarray, allowed: np.ndarray, out: np.ndarray, n_arms: int
+    ) -> None:
+        """Each allowed arm's predicted reward and its standard deviation, in the rows of `out`."""
+        one_row = len(context) == 1 and len(self.features) == 0
+        size = -1
+        for arm in range(n_arms):
+            if allowed[arm]:
+                if size < 0 or not one_row:
+                    size = self.gather(context, arm)
+                model = min(arm, len(self.roots) - 1)
+                out[0, arm] = self.predict(self.weights[model], size)
+                out[1, arm] = math.sqrt(self.variance(model, size))
+
+    def fit(self, context: np.ndarray, arm: int, reward: float) -> None:
+        """With f = R'x, s = 1 + f'f: w += Rf (reward - w'x) / s, and R -= Rf f' / (s + sqrt s)."""
+        model, size = min(arm, len(self.roots) - 1), self.gather(context, arm)
+        root, weights = self.roots[model], self.weights[model]
+        spread = 1.0 + self.variance(model, size)
+        step = (reward - self.predict(weights, size)) / spread
+        shrink = -1.0 / (spread + math.sqrt(spread))
+        gains = self.values
+        for first in range(0, len(weights), _ROWS):
+            stop = min(first + _ROWS, len(weights))
+            for i in range(first, stop):
+                gains[i] = _padded_dot(root[i], self.image)
+            for i in range(first, stop):
+                if gains[i] != 0.0:
+                    weights[i] += gains[i] * step
+                    _add_scaled(root[i], gains[i] * shrink, self.image)
+
+
+@variant
+class RidgeOptimist(NamedTuple):
+    """LinUCB (Li, Chu, Langford and Schapire 2010)."""
+
+    alpha: float
+    n_arms: int
+    models: Ridges
+    posterior: np.ndarray  # (2, arms)
+    scores: np.ndarray
+
+    def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
+        self.models.forecast(context, allowed, self.posterior, self.n_arms)
+        for arm in range(self.n_arms):
+            self.scores[arm] = self.posterior[0, arm] + self.alpha * self.posterior[1, arm]
+        return best_arm(self.scores, allowed, self.n_arms, key, t)
+
+    def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
+        self.models.fit(context, arm, reward)
+
+
+@variant
+class RidgeSampler(NamedTuple):
+    """Linear Thompson sampling (Agrawal and Goyal 2013), with weights ``w + alpha R z``.
+
+    Where each arm has its own model, only the one number that its weights give is drawn.
+    """
+
+    drawn: np.ndarray  # (features,)
+    alpha: float
+    n_arms: int
+    models: Ridges
+    posterior: np.ndarray
+    scores: np.ndarray
+
+    def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
+        models, stream = self.models, streams.child(key, t)
+        if len(models.roots) == self.n_arms:
+            models.forecast(context, allowed, self.posterior, self.n_arms)
+            for arm in range(self.n_arms):
+                draw = self.alpha * normal(streams.word(stream, np.uint64(arm)))
+                self.scores[arm] = self.posterior[0, arm] + draw * self.posterior[1, arm]
+        else:
+            for j in range(len(self.drawn)):
+                models.image[j] = self.alpha * normal(streams.word(stream, np.uint64(j)))
+            for j in range(len(self.drawn)):
+                self.drawn[j] = models.weights[0, j] + _padded_dot(models.roots[0, j], models.image)
+            for arm in range(self.n_arms):
+                self.scores[arm] = models.predict(self.drawn, models.gather(context, arm))
+        return best_arm(self.scores, allowed, self.n_arms, key, t)[0], 0.0
+
+    def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
+        self.models.fit(context, arm, reward)
+
+
+@variant
+class ProcessOptimist(NamedTuple):
+    """GP-UCB (Srinivas, Krause, Kakade and Seeger 2010) on the exact posterior of all arms.
+
+    A negative `beta` stands for their ``2 ln(K t^2 pi^2 / (6 error))``.
+    """
+
+    beta: float
+    error: float
+    noise_variance: float
+    clock: np.ndarray
+    means: np.ndarray  # (padded arms,)
+    covariance: np.ndarray  # (arms, padded arms)
+    scores: np.ndarray
+
+    def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
+        n_arms, beta = len(self.covariance), self.beta
+        if beta < 0.0:
+            beta = 2.0 * math.log(n_arms * (math.pi * (self.clock[0] + 1)) ** 2 / (6 * self.error))
+        for arm in range(n_arms):
+            variance = max(self.covariance[arm, arm], 0.0)
+            self.scores[arm] = self.means[arm] + math.sqrt(beta * variance)
+        return best_arm(self.scores, allowed, n_arms, key, t)
+
+    def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
+        self.clock[0] += 1.0
+        covariance, link = self.covariance, self.scores
+        deviation = math.sqrt(max(covariance[arm, arm], 0.0) + self.noise_variance)
+        for other in range(len(link)):
+            link[other] = covariance[arm, other] / deviation
+        _add_scaled(self.means, (reward - self.means[arm]) / deviation, link)
+        for other in range(len(covariance)):
+            _add_scaled(covariance[other], -link[other], link)

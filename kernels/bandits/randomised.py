@@ -1,0 +1,122 @@
+"""Policies for independent arms that explore by chance."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml.kernels import streams
+from fastml.kernels.bandits.choice import COUNT, TOTAL, best_arm, mask_scores, record, weighted_arm
+from fastml.kernels.bandits.variates import all_beta_odds, normal
+from fastml.kernels.jit import variant
+
+
+@variant
+class BetaSampler(NamedTuple):
+    """Thompson sampling (1933). A reward between the ends of its range is a partial success."""
+
+    low: float
+    span: float
+    n_arms: int
+    shapes: np.ndarray  # (2, arms): each Beta posterior
+    scores: np.ndarray
+
+    def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
+        all_beta_odds(streams.child(key, t), self.shapes, self.n_arms, self.scores)
+        return best_arm(self.scores, allowed, self.n_arms, key, t)[0], 0.0
+
+    def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
+        success = (reward - self.low) / self.span
+        self.shapes[0, arm] += success
+        self.shapes[1, arm] += 1.0 - success
+
+
+@variant
+class NormalSampler(NamedTuple):
+    """Thompson sampling with a normal prior that is worth `weight` rewards of known `noise`."""
+
+    prior_mean: float
+    weight: float
+    noise: float
+    n_arms: int
+    sums: np.ndarray
+    posterior: np.ndarray  # (2, arms): means and standard deviations
+    scores: np.ndarray
+
+    def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
+        stream = streams.child(key, t)
+        for arm in range(self.n_arms):
+            draw = normal(streams.word(stream, np.uint64(arm)))
+            self.scores[arm] = self.posterior[0, arm] + self.posterior[1, arm] * draw
+        return best_arm(self.scores, allowed, self.n_arms, key, t)[0], 0.0
+
+    def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
+        record(self.sums, arm, reward)
+        n = self.sums[COUNT, arm] + self.weight
+        self.posterior[0, arm] = (self.sums[TOTAL, arm] + self.weight * self.prior_mean) / n
+        self.posterior[1, arm] = self.noise / math.sqrt(n)
+
+
+@variant
+class Dithered(NamedTuple):
+    """Epsilon-greedy. An unplayed arm has an infinite mean. `scores` end up as probabilities."""
+
+    epsilon: float
+    decay: float  # the rewards after which epsilon has halved
+    n_arms: int
+    clock: np.ndarray
+    sums: np.ndarray
+    means: np.ndarray
+    scores: np.ndarray
+
+    def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
+        scores = self.scores
+        for arm in range(self.n_arms):
+            scores[arm] = self.means[arm]
+        best = mask_scores(scores, allowed, self.n_arms)
+        n_allowed, n_best = 0, 0
+        for arm in range(self.n_arms):
+            n_allowed += allowed[arm] > 0.0
+            n_best += scores[arm] == best
+        epsilon = self.epsilon / (1.0 + self.clock[0] / self.decay)
+        share, bonus = epsilon / n_allowed, (1.0 - epsilon) / n_best
+        for arm in range(self.n_arms):
+            scores[arm] = share * allowed[arm] + bonus * (scores[arm] == best)
+        return weighted_arm(scores, self.n_arms, key, t)
+
+    def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
+        self.clock[0] += 1.0
+        record(self.sums, arm, reward)
+        self.means[arm] = self.sums[TOTAL, arm] / self.sums[COUNT, arm]
+
+
+@variant
+class Hedged(NamedTuple):
+    """Exp3 on importance-weighted losses (Bubeck and Cesa-Bianchi 2012, section 3.1).
+
+    A `rate` of 0 stands for ``sqrt(ln K / (t K))``. `scores` end up as unnormalised weights.
+    """
+
+    rate: float
+    high: float
+    span: float
+    n_arms: int
+    clock: np.ndarray
+    losses: np.ndarray
+    scores: np.ndarray
+
+    def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
+        n_arms, scores, rate = self.n_arms, self.scores, self.rate
+        if rate == 0.0:
+            rate = math.sqrt(math.log(n_arms) / (n_arms * (self.clock[0] + 1.0)))
+        for arm in range(n_arms):
+            scores[arm] = -self.losses[arm]
+        best = mask_scores(scores, allowed, n_arms)
+        for arm in range(n_arms):
+            scores[arm] = math.exp(rate * (scores[arm] - best))
+        return weighted_arm(scores, n_arms, key, t)
+
+    def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
+        self.clock[0] += 1.0
+        loss = (self.high - reward) / self.span / probability
+        self.losses[arm] = min(self.losses[arm] + loss, 1e300)

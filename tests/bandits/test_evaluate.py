@@ -1,0 +1,106 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from catalogue import datasets
+from fastml.bandits import UCB1, Agent, BernoulliArms, LinUCB, evaluate, simulate
+
+SLOPES = np.array([0.4, 0.0, -0.4])
+
+
+def logged(n, seed, logger=(0.6, 0.3, 0.1)):
+    rng = np.random.default_rng(seed)
+    x, arms = rng.uniform(-1, 1, n), rng.choice(3, n, p=logger)
+    rewards = rng.random(n) < 0.5 + SLOPES[arms] * x
+    return x[:, None], {"arm": arms, "reward": rewards, "probability": np.take(logger, arms)}
+
+
+def test_intervals_cover_the_truth():
+    results = []
+    for seed in range(200):
+        x, log = logged(1500, seed)
+        target = 0.1 + 0.7 * np.eye(3)[np.where(x[:, 0] > 0, 0, 2)]
+        results.append(evaluate(target, log, contexts=x, random_state=seed)[:4])
+    truth = 0.5 + 0.7 * 0.2
+    values, lows, highs = np.transpose(results)
+    np.testing.assert_allclose(values.mean(axis=1), truth, atol=0.008)
+    np.testing.assert_allclose(((lows < truth) & (truth < highs)).mean(axis=1), 0.95, atol=0.05)
+    _, ips, _, doubly_robust = values.std(axis=1)
+    assert doubly_robust < 0.7 * ips
+
+
+def test_a_perfect_model_leaves_no_noise():
+    _, log = logged(100, 0)
+    log["reward"] = log["arm"] * 2.0
+    result = evaluate([0.5, 0, 0.5], log, predicted=np.tile([0, 2, 4], (100, 1)))
+    assert result.doubly_robust == pytest.approx((2, 2, 2))
+
+
+def test_an_agent_is_judged_as_it_stands():
+    agent, (x, log) = Agent(LinUCB(alpha=0), 3), logged(20_000, 0)
+    agent.update_many([0, 2], [1, 1], [[1], [-1]])
+    before = pickle.dumps(agent)
+    estimate = evaluate(agent, log, contexts=x, random_state=0).doubly_robust
+    assert estimate.low < 0.7 < estimate.high and pickle.dumps(agent) == before
+
+
+def test_a_learning_policy_is_replayed_as_if_it_were_live():
+    means, logger, rng = (
+        np.array([0.3, 0.7, 0.5]),
+        np.array([0.6, 0.2, 0.2]),
+        np.random.default_rng(0),
+    )
+    results = []
+    for seed in range(60):
+        arms = rng.choice(3, 2500, p=logger)
+        log = {"arm": arms, "reward": rng.random(2500) < means[arms], "probability": logger[arms]}
+        results.append(evaluate(UCB1(), log, random_state=seed))
+    live = simulate(UCB1(), BernoulliArms(means), 500, 1000, random_state=0).rewards.sum() / 500_000
+    assert np.mean([result.n_replayed for result in results]) == pytest.approx(500, abs=10)
+    for estimates in list(zip(*results, strict=True))[:4]:
+        values = [estimate.value for estimate in estimates]
+        assert np.mean(values) == pytest.approx(live, abs=4 * stats.sem(values))
+
+
+def test_an_arm_that_was_never_logged_is_named():
+    log = {"arm": ["a", "b", "a"], "reward": [1, 0, 1], "probability": [0.5] * 3}
+    with pytest.warns(UserWarning, match="'c'"):
+        evaluate({"a": 0.5, "c": 0.5}, log)
+
+
+@pytest.mark.parametrize(
+    ("target", "change", "message"),
+    [
+        ([0.5, 0.6], {}, "add up to 1"),
+        ([[1, 0]] * 2, {}, "shape"),
+        ([1, 0], {"probability": [1, 0, 1]}, r"probability\[1\]"),
+        ([1, 0], {"reward": [1, np.nan, 1]}, r"reward\[1\]"),
+        ([1, 0], {"arm": ["a", "b", "a"]}, "arms="),
+        ({"0": 1}, {}, "none of the target's arms"),
+        (UCB1(), {"reward": [0, 5, 0]}, r"reward\[1\]"),
+        (LinUCB(), {}, "needs a context"),
+    ],
+)
+def test_bad_input(target, change, message):
+    log = {"arm": [0, 1, 0], "reward": [1, 0, 1], "probability": [0.5] * 3}
+    with pytest.raises(ValueError, match=message):
+        evaluate(target, log | change)
+
+
+def test_open_bandit_logs_predict_each_others_click_rates():
+    pandas = pytest.importorskip("pandas")
+    names = {"item_id": "arm", "click": "reward", "propensity_score": "probability"}
+    random, thompson = (
+        pandas.read_csv(datasets.path(f"open_bandit/{name}_all.csv.gz")).rename(columns=names)
+        for name in ("random", "bts")
+    )
+    shown = pandas.crosstab(thompson.position, thompson.arm, normalize="index")
+    for target, log, rate in [
+        (np.full(80, 1 / 80), thompson, 0.0038),
+        (shown.loc[random.position], random, 0.0042),
+    ]:
+        result = evaluate(target, log, confidence=0.99, random_state=0)
+        assert all(estimate.low < rate < estimate.high for estimate in result[1:4])
+    assert evaluate(np.full(80, 1 / 80), random).ips.value == pytest.approx(0.0038)

@@ -1,0 +1,181 @@
+import json
+import os
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import fastml
+from fastml import _saving
+from fastml.bandits import UCB1, Interval
+from fastml.linear import Perceptron
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.fastml"
+
+
+def round_trip(value, path):
+    fastml.save(value, path)
+    return fastml.load(path)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        None,
+        [True, 1, -0.0, 2**100, float("inf"), "na\u00efve \ud800", b"\x00\xff"],
+        {1: "a", ("b", 2): {"tuple": [()]}, None: {frozenset({3}), 4}},
+        [np.float32(1.5), np.str_("x"), np.str_(""), np.uint64(2**63), np.bool_(True)],
+        [np.dtype("f4"), np.float32, float],
+        Interval(1.0, None, [2]),
+        UCB1(0.5),
+    ],
+)
+def test_values_keep_their_types(value, path):
+    loaded = round_trip(value, path)
+    assert loaded == value and type(loaded) is type(value)
+    if isinstance(value, list):
+        assert repr(loaded) == repr(value)
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(12, dtype=np.float32).reshape(3, 4).T,
+        np.arange(10)[::3],
+        np.empty((0, 3)),
+        np.array(2.5),
+        np.array(["spam", "\u00e9"]),
+        np.array([["a", 1], [None, (2, 3)]], object),
+        np.array(["2020-01-01"], "datetime64[D]"),
+        np.broadcast_to(np.arange(3), (2, 3)),
+    ],
+)
+def test_arrays(array, path):
+    loaded = round_trip(array, path)
+    np.testing.assert_array_equal(loaded, array, strict=True)
+    assert loaded.flags.writeable == array.flags.writeable
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_array, sparse.csc_matrix, sparse.coo_array])
+def test_sparse_matrices(kind, path):
+    dense = np.eye(3, 5, dtype=np.float32)
+    loaded = round_trip(kind(dense), path)
+    np.testing.assert_array_equal(loaded.toarray(), dense, strict=True)
+
+
+@pytest.mark.parametrize("make", [np.random.default_rng, np.random.RandomState])
+def test_generators_go_on_where_they_were(make, path):
+    generator = make(0)
+    generator.normal()
+    assert list(round_trip(generator, path).normal(size=3)) == list(generator.normal(size=3))
+
+
+def test_a_fitted_pipeline(path):
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    y = np.where(X[:, 0] > 0, "yes", "no")
+    model = make_pipeline(StandardScaler(), Perceptron(random_state=0)).fit(X, y)
+    loaded = round_trip(model, path)
+    np.testing.assert_array_equal(loaded.decision_function(X), model.decision_function(X))
+    np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+
+
+class Own(UCB1):
+    pass
+
+
+def test_what_cannot_be_saved_is_named_and_the_old_file_stays(path):
+    fastml.save("old", path)
+    loop = []
+    loop.append(loop)
+    for value, message in [
+        ({"a": [Own()]}, r"model\['a'\]\[0\].*Own, which is not one of fastml's classes"),
+        (Perceptron(callback=print), "model.callback: it is print, which is code"),
+        (loop, "contains itself"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            fastml.save(value, path)
+    assert fastml.load(path) == "old"
+
+
+def test_a_failed_write_leaves_the_old_file_and_no_draft(path, monkeypatch):
+    def fail(descriptor):
+        raise OSError("disk full")
+
+    fastml.save("old", path)
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="disk full"):
+        fastml.save("new", path)
+    assert fastml.load(path) == "old" and os.listdir(path.parent) == [path.name]
+
+
+def test_no_damage_goes_unnoticed(path):
+    fastml.save({"weights": np.arange(4.0)}, path)
+    intact = path.read_bytes()
+    flipped = [intact[:i] + bytes([intact[i] ^ 0x41]) + intact[i + 1 :] for i in range(len(intact))]
+    for damaged in [*flipped, intact[:-30], b"", pickle.dumps(1)]:
+        path.write_bytes(damaged)
+        try:
+            loaded = fastml.load(path)
+        except ValueError as error:
+            assert path.name in str(error)
+        else:  # a byte that the archive does not use, such as a date
+            assert len(damaged) == len(intact) and list(loaded["weights"]) == [0, 1, 2, 3]
+
+
+def rewrite(path, reseal, **changes):
+    with zipfile.ZipFile(path) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    parts["model.json"] = json.dumps(json.loads(parts["model.json"]) | changes).encode()
+    if reseal:
+        parts["sha256"] = _saving._digest(parts["model.json"], [])
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
+
+
+@pytest.mark.parametrize(
+    ("reseal", "changes", "message"),
+    [
+        (False, {"model": 2}, "edited"),
+        (True, {"format": 99}, "format 99"),
+        (
+            True,
+            {"model": {"call": ["fractions", "Fraction", [1]]}},
+            "not a class that fastml saves",
+        ),
+        (
+            True,
+            {"model": {"call": ["fastml._saving", "Path", []]}},
+            "not a class that fastml saves",
+        ),
+        (
+            True,
+            {"model": {"object": ["fastml.__main__", "x", {}]}},
+            "not a class that fastml saves",
+        ),
+        (True, {"model": {"call": ["fastml._progress", "Progress", []]}}, "not saved as a call"),
+        (
+            True,
+            {"model": {"object": ["fastml.bandits._optimism", "UCB1", {"exploration": -1}]}},
+            "exploration",
+        ),
+        (
+            True,
+            {"model": {"sparse": ["csr_array", {"tuple": [1, 1]}, [1], [5], [0, 1]]}},
+            "indices",
+        ),
+        (True, {"model": {"unknown": 1}}, "not an intact file"),
+    ],
+)
+def test_edited_files_are_refused(reseal, changes, message, path):
+    fastml.save(1, path)
+    rewrite(path, reseal, **changes)
+    with pytest.raises(ValueError, match=message):
+        fastml.load(path)
