@@ -18,7 +18,8 @@ from fastml.kernels.structured.chain import ChainOracle, score_tokens
 from fastml.structured import _labels
 from fastml.structured._likelihood import ChainLikelihood
 from fastml.structured._structure import Data, Pairs
-from fastml.structured._tokens import LARGEST, Tokens, Vocabulary, read_tokens
+from fastml.structured._tokens import LARGEST, Tokens, read_tokens
+from fastml.structured._vocabulary import Vocabulary
 
 
 class Chain(BaseEstimator):
@@ -81,7 +82,7 @@ def _read(data: Data, single: bool, known: "ChainSpace | None", grow: bool) -> T
     if single and data.lengths is not None:
         raise ValueError("lengths does not apply to Multiclass, where each row stands alone")
     vocabulary = known.vocabulary if known else None
-    tokens = read_tokens(data.X, data.lengths, single, vocabulary or {}, grow)
+    tokens = read_tokens(data.X, data.lengths, single, vocabulary, grow)
     n_tokens, n_features = tokens.matrix.shape
     if known and n_tokens:
         if (vocabulary is None) != (tokens.vocabulary is None):

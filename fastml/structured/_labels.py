@@ -2,12 +2,13 @@
 
 import itertools
 import numbers
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml._sequences import position
-from fastml.structured._tokens import Tokens, listed, look_up
+from fastml.structured._tokens import Tokens, listed
 
 # For each scheme, the prefixes that carry on a span and those after which it must carry on.
 _SCHEMES = {"BIO": ("I", ""), "BIOES": ("IE", "BI"), "BILOU": ("IL", "BI")}
@@ -70,7 +71,8 @@ def classes_in(items: list[Any], earlier: list[Any]) -> np.ndarray:
 def label_sets(items: list[Any], classes: np.ndarray) -> LabelSets:
     """Number the `items`. Labels outside `classes` are left out of their sets."""
     codes = {label: k for k, label in enumerate(classes.tolist())}
-    keys, distinct = look_up(items, len(items), {**codes, None: len(codes)}, grow=True)
+    distinct = defaultdict(itertools.count(len(codes) + 1).__next__, {**codes, None: len(codes)})
+    keys = np.fromiter(map(distinct.__getitem__, items), np.int32, len(items))
     table = np.full((len(distinct), len(codes)), -np.inf)
     np.fill_diagonal(table, 0.0)
     table[len(codes)] = 0.0

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -192,7 +192,7 @@ class Learner(BaseEstimator, ABC):
         return self._fitted_space().classes
 
     @property
-    def vocabulary_(self) -> dict[str, int] | None:
+    def vocabulary_(self) -> Mapping[str, int] | None:
         """The column of `coef_` for each named feature; None if the input was matrices."""
         return self._fitted_space().vocabulary
 

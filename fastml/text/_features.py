@@ -1,5 +1,6 @@
 """Words to a sparse matrix of features."""
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from typing import Any, Self
@@ -10,28 +11,33 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from fastml import _checks, _estimator
 from fastml._sequences import position
 from fastml.kernels import text as kernels
-from fastml.kernels.text import AFTER, BEFORE, UNKNOWN, PairTable
-from fastml.structured._tokens import SequenceMatrix, csr, listed, look_up, offsets_of
+from fastml.kernels.structured.names import Strings
+from fastml.kernels.text import UNKNOWN, PairTable
+from fastml.structured._named import csr, offsets_of
+from fastml.structured._tokens import SequenceMatrix, listed
+from fastml.structured._vocabulary import Vocabulary, pack, pick
 from fastml.text._templates import Template, View, default_templates, parse
 
-# Tuples, so that no word can be mistaken for them.
-_BEYOND = {("<s>",): BEFORE, ("</s>",): AFTER}
+_BEYOND = ("<s>", "</s>")  # the names of the values BEFORE and AFTER, which precede all others
 
 
-def _columns(X: Any) -> tuple[list[Sequence[str]], np.ndarray]:
+def _columns(X: Any) -> tuple[list[Strings], np.ndarray]:
     """The strings of each column, for all sentences end to end, and the sentences' offsets."""
     sentences = [
         x if type(x) is list else listed(f"X[{i}], a sentence,", x)
         for i, x in enumerate(listed("X", X))
     ]
     offsets = offsets_of(map(len, sentences))
+    with contextlib.suppress(TypeError):
+        return [pack(sentences, offsets[-1])], offsets
     tokens = list(itertools.chain.from_iterable(sentences))
-    if not tokens or _all_of(tokens, str):
-        return [tokens], offsets
-    if _all_of(tokens, tuple | list | np.ndarray) and len(set(map(len, tokens))) == 1:
-        cells, size = list(itertools.chain.from_iterable(tokens)), len(tokens[0])
-        if size and _all_of(cells, str):
-            return [cells[column::size] for column in range(size)], offsets
+    if _all_of(tokens, tuple | list | np.ndarray) and set(map(len, tokens)) == {len(tokens[0])} - {
+        0
+    }:
+        size = len(tokens[0])
+        with contextlib.suppress(TypeError):
+            cells = pack(tokens, size * len(tokens))
+            return [pick(cells, np.s_[column::size]) for column in range(size)], offsets
 
     def form(token: Any) -> int | None:
         if isinstance(token, tuple | list | np.ndarray) and len(token) and _all_of(token, str):
@@ -103,8 +109,8 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         given = default_templates(len(columns)) if given is None else listed("templates", given)
         self._templates = parse(given, len(columns))
         self.templates_ = [" ".join(map(str, atoms)) or "bias" for atoms in self._templates]
-        self._words: dict[int, dict[str, int]] = {}  # for each column, the number of each word
-        self._values: dict[View, dict[Any, int]] = {}  # the number of each value of a view
+        self._words: dict[int, Vocabulary] = {}  # of each column
+        self._values: dict[View, Vocabulary] = {}  # of each view
         self._value_of: dict[View, np.ndarray] = {}  # a view's value for each word
         self._pairs: dict[Template, PairTable] = {}  # of all but the last atom, and the last
         numbers = self._numbers(self._viewed(columns, grow=True), offsets, grow=True)
@@ -124,31 +130,40 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
             )
         return self._matrix(self._numbers(self._viewed(columns, False), offsets, False), offsets)
 
-    def _viewed(self, columns: list[Sequence[str]], grow: bool) -> dict[View, np.ndarray]:
+    def _viewed(self, columns: list[Strings], grow: bool) -> dict[View, np.ndarray]:
         """The value of each view at each token. Only new words cost any string work, once each."""
         views = dict.fromkeys(atom.view for atoms in self._templates for atom in atoms)
         viewed = {}
         for column in {view.column for view in views}:
-            strings, known = columns[column], self._words.get(column, {})
-            words = look_up(strings, len(strings), known, grow=False)[0]
-            unknown = np.flatnonzero(words < 0).tolist()
-            fresh, new = look_up(map(strings.__getitem__, unknown), len(unknown), {}, grow=True)
-            words[unknown] = len(known) + fresh
+            strings, known, new = (
+                columns[column],
+                self._words.get(column, Vocabulary()),
+                Vocabulary(),
+            )
+            words = known.numbers(strings)
+            unknown = np.flatnonzero(words < 0)
+            words[unknown] = len(known) + new.numbers(pick(strings, unknown), grow=True)
+            spelled = list(new)
+            lowered = list(map(str.lower, spelled))
             if grow:
                 self._words[column] = new
             for view in views:
-                if view.column != column:
-                    continue
-                values = self._values.get(view, _BEYOND)
-                value_of, values = look_up(view.of(list(new)), len(new), values, grow)
-                if grow:
-                    self._values[view], self._value_of[view] = values, value_of
-                elif new:
-                    value_of = np.concatenate((self._value_of[view], value_of))
-                else:
-                    value_of = self._value_of[view]
-                viewed[view] = value_of.take(words)
+                if view.column == column:
+                    viewed[view] = self._values_for(view, spelled, lowered, grow).take(words)
         return viewed
+
+    def _values_for(self, view: View, new: list[str], lowered: list[str], grow: bool) -> np.ndarray:
+        """The value of `view` for each known word, and then for each `new` one."""
+        if grow:
+            self._values[view], self._value_of[view] = Vocabulary(), np.empty(0, np.int32)
+        if not new:
+            return self._value_of[view]
+        found = self._values[view].numbers(pack([view.of(new, lowered)], len(new)), grow)
+        found[found != UNKNOWN] += len(_BEYOND)
+        if grow:
+            self._value_of[view] = found
+            return found
+        return np.concatenate((self._value_of[view], found))
 
     def _numbers(
         self, viewed: dict[View, np.ndarray], offsets: np.ndarray, grow: bool
@@ -169,7 +184,7 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
     def _size(self, atoms: Template) -> int:
         if len(atoms) > 1:
             return len(self._pairs[atoms].keys)
-        return len(self._values[atoms[0].view]) if atoms else 1
+        return len(_BEYOND) + len(self._values[atoms[0].view]) if atoms else 1
 
     def _matrix(self, numbers: np.ndarray, offsets: np.ndarray) -> SequenceMatrix:
         columns, starts = np.empty(numbers.size, np.int32), np.empty(offsets[-1] + 1, np.int64)
@@ -179,8 +194,8 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         return SequenceMatrix(matrix, np.diff(offsets))
 
     def _names(self, atoms: Template) -> np.ndarray:
-        values = self._values[atoms[-1].view]
-        last = np.array([f"{atoms[-1]}={v[0] if v in _BEYOND else v}" for v in values], object)
+        values = (*_BEYOND, *self._values[atoms[-1].view])
+        last = np.array([f"{atoms[-1]}={value}" for value in values], object)
         if len(atoms) == 1:
             return last
         left, right = np.divmod(self._pairs[atoms].keys, 1 << 32)

@@ -29,17 +29,17 @@ class View(NamedTuple):
     name: str
     column: int
 
-    def of(self, words: list[str]) -> list[str]:
-        """The property of each word."""
-        if self.name == "word":
-            return words
+    def of(self, words: list[str], lowered: list[str]) -> list[str]:
+        """The property of each of `words`, which are also given in lower case."""
+        if self.name in ("word", "lower"):
+            return words if self.name == "word" else lowered
         if self.name == "shape":
-            return [_REPEATS.sub("", word.translate(_KINDS)) for word in words]
-        if self.name == "lower":
-            return list(map(str.lower, words))
+            kinds = [word.translate(_KINDS) for word in words]
+            shapes = {kind: _REPEATS.sub("", kind) for kind in set(kinds)}
+            return list(map(shapes.__getitem__, kinds))
         size = int(self.name[len("prefix") :])
         part = slice(size) if self.name.startswith("prefix") else slice(-size, None)
-        return [word.lower()[part] for word in words]
+        return [word[part] for word in lowered]
 
 
 class Atom(NamedTuple):
