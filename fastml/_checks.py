@@ -157,6 +157,12 @@ def frozen(values: np.ndarray) -> np.ndarray:
     return view
 
 
+def indices(values: np.ndarray) -> np.ndarray:
+    """Integers that are known to be in range, as kernels take them."""
+    block = np.ascontiguousarray(values, np.int64)
+    return frozen(block if block.flags.aligned else block.copy())
+
+
 def stream_key(random_state: Seed) -> np.uint64:
     """The key of a random stream. A generator is advanced; global state is never touched."""
     if isinstance(random_state, np.random.Generator | np.random.RandomState):

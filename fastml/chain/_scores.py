@@ -44,13 +44,13 @@ class Augmented(Source):
     """Another source plus ``table[keys[t]]`` at each step: a loss, or a constraint on the state."""
 
     def __init__(self, source: Source, table: np.ndarray, keys: np.ndarray) -> None:
-        self.source, self.keys = source, _checks.frozen(keys)
+        self.source, self.keys = source, keys
         self.table = np.zeros((len(table), layout(table.shape[1])[0]))
         self.table[:, : table.shape[1]] = table
 
     def scores(self, start: int, stop: int, out: np.ndarray) -> None:
         self.source.scores(start, stop, out)
-        rows.add_rows(self.table, self.keys[start:stop], out)
+        rows.add_rows(self.table, _checks.indices(self.keys[start:stop]), out)
 
 
 def pose(

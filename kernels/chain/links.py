@@ -1,16 +1,17 @@
 """Transition, start and end scores, laid out for vectors."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml.kernels import simd
-from fastml.kernels.jit import helper, kernel
+from fastml.kernels.jit import by_type, helper, kernel
 
 FORWARD, BACKWARD = 0, 1
 GRAIN = 4  # lanes; every padded row and every tile is a multiple of it
 
+_PIECE = max(GRAIN, simd.native_lanes(np.float64))
 _TILE_REGISTERS = 6  # two accumulators of this size and their operands fill 16 registers
 
 
@@ -32,11 +33,11 @@ def layout(n_states: int) -> tuple[int, simd.Width]:
     if n_states <= GRAIN:
         return GRAIN, simd.width(GRAIN)
     lanes = simd.native_lanes(np.float64)
-    step, widest = max(GRAIN, lanes), _TILE_REGISTERS * lanes
+    widest = _TILE_REGISTERS * lanes
     if n_states <= widest:
-        tile = simd.padded(n_states, step)
+        tile = simd.padded(n_states, _PIECE)
     else:  # tiles under four registers would wait on their own results
-        tile = min(range(widest, 4 * lanes - 1, -step), key=lambda w: simd.padded(n_states, w))
+        tile = min(range(widest, 4 * lanes - 1, -_PIECE), key=lambda w: simd.padded(n_states, w))
     return simd.padded(n_states, tile), simd.width(tile)
 
 
@@ -47,6 +48,23 @@ def blank_chain(n_states: int, n_links: int = 1) -> Chain:
     return Chain(
         simd.aligned(shape, fill=-np.inf), simd.aligned((2, n_padded), fill=-np.inf), n_states
     )
+
+
+@helper
+def extent(size: int, width: simd.Width) -> int:
+    """`size`, a count of states or lanes; but a constant for a one-vector row, so loops unroll."""
+    return GRAIN if len(width) == GRAIN else size
+
+
+@by_type
+def piece_of(width: Any) -> Any:
+    """The width of one register of a tile.
+
+    A sum that lives across a loop is kept as such pieces in `simd.scratch`, which LLVM turns into
+    registers. As one vector it would be split into scalars unless its width were a power of two.
+    """
+    piece = simd.width(min(width.count, _PIECE))
+    return lambda width: piece
 
 
 @helper

@@ -23,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml.kernels import simd
-from fastml.kernels.chain.links import FORWARD, GRAIN, Chain, link_after
+from fastml.kernels.chain.links import FORWARD, GRAIN, Chain, extent, link_after, piece_of
 from fastml.kernels.jit import helper, kernel
 
 TINY = 2.0**-380
@@ -112,17 +112,19 @@ def weigh_evidence(
 ) -> None:
     """Fill the `weights` and `shifts` of an Evidence from its `scores`."""
     n_rows, n_padded = scores.shape
-    lane = simd.iota(simd.full(0.0, GRAIN))
+    n_whole = (n_states - 1) // GRAIN * GRAIN
+    padding = simd.where(simd.iota(simd.full(0.0, GRAIN)) < n_states - n_whole, 0.0, -np.inf)
     for t in range(n_rows):
-        top = simd.full(-np.inf, GRAIN)
-        for j in range(0, n_states, GRAIN):
-            row = simd.where(lane < n_states - j, simd.load(scores, (t, j), GRAIN), -np.inf)
-            top = simd.maximum(top, row)
+        top = last = simd.load(scores, (t, n_whole), GRAIN) + padding
+        for j in range(0, n_whole, GRAIN):
+            top = simd.maximum(top, simd.load(scores, (t, j), GRAIN))
         peak = simd.largest(top)
         shift = shifts[t] = peak if peak > -np.inf else 0.0
-        for j in range(0, n_padded, GRAIN):
-            row = simd.where(lane < n_states - j, simd.load(scores, (t, j), GRAIN) - shift, -np.inf)
-            simd.store(weights, (t, j), row)
+        for j in range(0, n_whole, GRAIN):
+            simd.store(weights, (t, j), simd.load(scores, (t, j), GRAIN) - shift)
+        simd.store(weights, (t, n_whole), last - shift)
+        for j in range(n_whole + GRAIN, n_padded, GRAIN):
+            simd.store(weights, (t, j), simd.full(-np.inf, GRAIN))
     n_wide = weights.size - weights.size % 16
     for j in range(0, n_wide, 16):
         simd.store(weights, j, _weight(simd.load(weights, j, 16)))
@@ -206,6 +208,14 @@ def _rescale(message: np.ndarray) -> tuple[float, int]:
 
 
 @helper
+def add_scaled(tile: np.ndarray, factor: float, row: np.ndarray, width: simd.Width) -> None:
+    """``tile += factor * row``, where `tile` is scratch space."""
+    piece = piece_of(width)
+    for j in range(0, len(width), len(piece)):
+        simd.store(tile, j, simd.fma(factor, simd.load(row, j, piece), simd.load(tile, j, piece)))
+
+
+@helper
 def _propagate(
     weights: np.ndarray,
     links: np.ndarray,
@@ -215,18 +225,25 @@ def _propagate(
     width: simd.Width,
 ) -> bool:
     """``out = weights @ links``; say whether a lane of it has run low."""
-    low, n_tiles = False, len(links)
+    low, n_tiles = False, extent(len(out), width) // len(width)
+    even, odd = simd.scratch(width, np.float64), simd.scratch(width, np.float64)
+    piece = piece_of(width)
     for turn in range(n_tiles):
         # Going to and fro starts each step on the links that are still in cache.
         tile = turn if t & 1 else n_tiles - 1 - turn
         rows = links[tile]
-        even = weights[0] * simd.load(rows, (0, 0), width)
-        odd = weights[1] * simd.load(rows, (1, 0), width)
-        for i in range(2, n_states, 2):
-            even = simd.fma(weights[i], simd.load(rows, (i, 0), width), even)
-            odd = simd.fma(weights[i + 1], simd.load(rows, (i + 1, 0), width), odd)
-        simd.store(out, tile * len(width), even + odd)
-        low |= _any_between(even + odd, _LOW)
+        for j in range(0, len(width), len(piece)):
+            simd.store(even, j, weights[0] * simd.load(rows, (0, j), piece))
+            simd.store(odd, j, weights[1] * simd.load(rows, (1, j), piece))
+        for i in range(2, extent(n_states, width), 2):
+            add_scaled(even, weights[i], rows[i], width)
+            add_scaled(odd, weights[i + 1], rows[i + 1], width)
+        least = simd.full(1.0, piece)
+        for j in range(0, len(width), len(piece)):
+            sums = simd.load(even, j, piece) + simd.load(odd, j, piece)
+            simd.store(out, tile * len(width) + j, sums)
+            least = simd.minimum(least, simd.where(sums > 0.0, sums, 1.0))
+        low |= simd.bits(least < _LOW) != 0
     return low
 
 
@@ -271,7 +288,7 @@ def sweep(
     ``totals[s]`` gets the log of the factor that the last message of sequence s leaves out,
     and of that message's meeting with the opposite end: their sum is the log partition function.
     """
-    n_padded, origin = messages.shape[1], offsets[0]
+    n_padded, origin = extent(messages.shape[1], width), offsets[0]
     step = 1 if direction == FORWARD else -1
     for s in range(len(offsets) - 1):
         first, last = offsets[s] - origin, offsets[s + 1] - origin - 1

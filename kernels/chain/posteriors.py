@@ -10,12 +10,13 @@ The link does not depend on t, so summing the pairs over time is a matrix produc
 import numpy as np
 
 from fastml.kernels import simd
-from fastml.kernels.chain.links import FORWARD, GRAIN, Chain, link_after
+from fastml.kernels.chain.links import FORWARD, GRAIN, Chain, extent, link_after, piece_of
 from fastml.kernels.chain.messages import (
     AT_END,
     TINY,
     Evidence,
     Factors,
+    add_scaled,
     log_of_meeting,
     log_of_step,
 )
@@ -40,19 +41,20 @@ def marginalise(
     width: simd.Width,
 ) -> None:
     """Write the marginal of each step to `out`, with 0 in the padding."""
-    n_steps, n_padded = out.shape
+    n_steps, n_padded = len(out), extent(out.shape[1], width)
+    piece = piece_of(width)
     for t in range(n_steps):
-        sums = least = simd.full(0.0, width)
-        for j in range(0, n_padded, len(width)):
-            ahead, behind = simd.load(forward, (t, j), width), simd.load(backward, (t, j), width)
-            weights = _unrounded(simd.load(evidence.weights, (evidence.rows[t], j), width))
+        sums = least = simd.full(0.0, piece)
+        for j in range(0, n_padded, len(piece)):
+            ahead, behind = simd.load(forward, (t, j), piece), simd.load(backward, (t, j), piece)
+            weights = _unrounded(simd.load(evidence.weights, (evidence.rows[t], j), piece))
             simd.store(out, (t, j), ahead * weights * behind)
             sums += ahead * weights * behind
             least = simd.minimum(least, simd.minimum(ahead, behind))
         total = simd.total(sums)
         if total >= _TRUSTED_TOTAL and simd.bits(least < 0.0) == 0:
-            for j in range(0, n_padded, len(width)):
-                simd.store(out, (t, j), simd.load(out, (t, j), width) / total)
+            for j in range(0, n_padded, len(piece)):
+                simd.store(out, (t, j), simd.load(out, (t, j), piece) / total)
         else:
             log_of_meeting(forward[t], evidence, t, backward[t], out[t])
 
@@ -86,6 +88,14 @@ def _count_by_logs(
 
 
 @helper
+def _add_linked(sums: np.ndarray, links: np.ndarray, counts: np.ndarray, width: simd.Width) -> None:
+    piece = piece_of(width)
+    for j in range(0, len(width), len(piece)):
+        product = _unrounded(simd.load(links, j, piece)) * simd.load(sums, j, piece)
+        simd.store(counts, j, simd.load(counts, j, piece) + product)
+
+
+@helper
 def _add_products(
     panels: np.ndarray,
     n: int,
@@ -95,19 +105,20 @@ def _add_products(
     width: simd.Width,
 ) -> None:
     """``counts += links * (leaving.T @ arriving)``, over the first `n` steps of the two panels."""
+    even, odd = simd.scratch(width, np.float64), simd.scratch(width, np.float64)
+    piece = piece_of(width)
     for tile in range(len(links)):
         arriving = panels[1, tile]
         for i in range(0, n_states, 2):
             leaving, lane = panels[0, i // len(width)], i % len(width)
-            even = odd = simd.full(0.0, width)
+            for j in range(0, len(width), len(piece)):
+                simd.store(even, j, simd.full(0.0, piece))
+                simd.store(odd, j, simd.full(0.0, piece))
             for t in range(n):
-                row = simd.load(arriving, (t, 0), width)
-                even = simd.fma(leaving[t, lane], row, even)
-                odd = simd.fma(leaving[t, lane + 1], row, odd)
-            for source, sums in ((i, even), (i + 1, odd)):
-                place = (source, tile * len(width))
-                link = _unrounded(simd.load(links, (tile, source, 0), width))
-                simd.store(counts, place, simd.fma(link, sums, simd.load(counts, place, width)))
+                add_scaled(even, leaving[t, lane], arriving[t], width)
+                add_scaled(odd, leaving[t, lane + 1], arriving[t], width)
+            _add_linked(even, links[tile, i], counts[i, tile * len(width) :], width)
+            _add_linked(odd, links[tile, i + 1], counts[i + 1, tile * len(width) :], width)
 
 
 @kernel
@@ -129,19 +140,20 @@ def count_transitions(
     `scales` are those of the backward sweep and `counts` is (n_links, n_padded, n_padded).
     `panels`, (2, n_tiles, PANEL_STEPS, tile size), and `spare`, two rows, are scratch.
     """
-    n_tiles, shared = panels.shape[1], len(chain.links) == 1
+    n_padded, piece = extent(marginals.shape[1], width), piece_of(width)
+    shared = len(chain.links) == 1
     for first in range(0, len(marginals) - 1, PANEL_STEPS):
         n = 0
         for t in range(first, min(first + PANEL_STEPS, len(marginals) - 1)):
             if shared and scales[t] > 0.0:
-                for tile in range(n_tiles):
-                    j = tile * len(width)
-                    behind = simd.maximum(simd.load(backward, (t, j), width), TINY)
-                    leaving = simd.load(marginals, (t, j), width) * scales[t] / behind
-                    weights = simd.load(evidence.weights, (evidence.rows[t + 1], j), width)
-                    arriving = _unrounded(weights) * simd.load(backward, (t + 1, j), width)
-                    simd.store(panels, (0, tile, n, 0), leaving)
-                    simd.store(panels, (1, tile, n, 0), arriving)
+                for j in range(0, n_padded, len(piece)):
+                    behind = simd.maximum(simd.load(backward, (t, j), piece), TINY)
+                    leaving = simd.load(marginals, (t, j), piece) * scales[t] / behind
+                    weights = simd.load(evidence.weights, (evidence.rows[t + 1], j), piece)
+                    arriving = _unrounded(weights) * simd.load(backward, (t + 1, j), piece)
+                    tile, lane = j // len(width), j % len(width)
+                    simd.store(panels, (0, tile, n, lane), leaving)
+                    simd.store(panels, (1, tile, n, lane), arriving)
                 n += 1
             elif scales[t] != AT_END:
                 link = link_after(chain, origin + t)

@@ -10,7 +10,7 @@ way back redoes a single argmax a step. Ties go to the lowest state, from the la
 import numpy as np
 
 from fastml.kernels import simd
-from fastml.kernels.chain.links import BACKWARD, FORWARD, Chain, link_after
+from fastml.kernels.chain.links import BACKWARD, FORWARD, GRAIN, Chain, extent, link_after, piece_of
 from fastml.kernels.jit import helper, kernel
 
 
@@ -22,37 +22,69 @@ def _argmax_of_sum(
 
     Those start at flat index `at` and lie `stride` apart.
     """
-    top, state = -np.inf, 0
-    for tile in range(best.shape[1] // len(width)):
-        sums = simd.load(best, (t, tile * len(width)), width)
-        sums += simd.load(other, at + tile * stride, width)
-        peak = simd.largest(sums)
-        lane = simd.trailing_zeros(simd.bits(sums == peak))
+    top, state, piece = -np.inf, 0, piece_of(width)
+    for tile in range(extent(best.shape[1], width) // len(width)):
+        first, tiled = tile * len(width), at + tile * stride
+        peaks, reached = simd.full(-np.inf, piece), 0
+        for j in range(0, len(width), len(piece)):
+            sums = simd.load(best, (t, first + j), piece) + simd.load(other, tiled + j, piece)
+            peaks = sums if j == 0 else simd.maximum(peaks, sums)
+        peak = simd.largest(peaks)
+        for j in range(0, len(width), len(piece)):
+            sums = simd.load(best, (t, first + j), piece) + simd.load(other, tiled + j, piece)
+            reached |= simd.bits(sums == peak) << j
         if tile == 0 or peak > top:
-            top, state = peak, tile * len(width) + lane
+            top, state = peak, first + simd.trailing_zeros(reached)
     return state
+
+
+@helper
+def _relax(tile: np.ndarray, score: float, links: np.ndarray, width: simd.Width) -> None:
+    """``tile = max(tile, score + links)``."""
+    piece = piece_of(width)
+    for j in range(0, len(width), len(piece)):
+        via = score + simd.load(links, j, piece)
+        simd.store(tile, j, simd.maximum(simd.load(tile, j, piece), via))
 
 
 @helper
 def fill_lattice(chain: Chain, lattice: np.ndarray, offset: int, width: simd.Width) -> None:
     """Turn the unary scores in `lattice` into ``best``. Row 0 is step `offset` of the chain."""
-    links, n_tiles = chain.links, lattice.shape[1] // len(width)
+    links, n_tiles = chain.links, extent(lattice.shape[1], width) // len(width)
     for j in range(0, lattice.shape[1], len(width)):
         row = simd.load(chain.ends, (FORWARD, j), width) + simd.load(lattice, (0, j), width)
         simd.store(lattice, (0, j), row)
+    even, odd = simd.scratch(width, np.float64), simd.scratch(width, np.float64)
+    piece = piece_of(width)
     for t in range(1, len(lattice)):
         link, before = link_after(chain, offset + t - 1), lattice[t - 1]
         for turn in range(n_tiles):
             # Going to and fro starts each step on the links that are still in cache.
             tile = turn if t & 1 else n_tiles - 1 - turn
             rows = links[link, FORWARD, tile]
-            even = before[0] + simd.load(rows, (0, 0), width)
-            odd = before[1] + simd.load(rows, (1, 0), width)
-            for i in range(2, chain.n_states, 2):
-                even = simd.maximum(even, before[i] + simd.load(rows, (i, 0), width))
-                odd = simd.maximum(odd, before[i + 1] + simd.load(rows, (i + 1, 0), width))
-            place = (t, tile * len(width))
-            simd.store(lattice, place, simd.maximum(even, odd) + simd.load(lattice, place, width))
+            for j in range(0, len(width), len(piece)):
+                simd.store(even, j, before[0] + simd.load(rows, (0, j), piece))
+                simd.store(odd, j, before[1] + simd.load(rows, (1, j), piece))
+            for i in range(2, extent(chain.n_states, width), 2):
+                _relax(even, before[i], rows[i], width)
+                _relax(odd, before[i + 1], rows[i + 1], width)
+            for j in range(0, len(width), len(piece)):
+                place = (t, tile * len(width) + j)
+                top = simd.maximum(simd.load(even, j, piece), simd.load(odd, j, piece))
+                simd.store(lattice, place, top + simd.load(lattice, place, piece))
+
+
+@helper
+def _best_of_four(best: np.ndarray, links: np.ndarray, state: int) -> int:
+    """The best of four ways into `state`.
+
+    Finding those into all four states costs no more, and need not wait for `state` to be known.
+    """
+    via0, via1 = best[0] + simd.load(links, 0, 4), best[1] + simd.load(links, 4, 4)
+    via2, via3 = best[2] + simd.load(links, 8, 4), best[3] + simd.load(links, 12, 4)
+    upper = simd.maximum(via2, via3) > simd.maximum(via0, via1)
+    odd = (upper & (via3 > via2)) | (~upper & (via1 > via0))
+    return 2 * (simd.bits(upper) >> state & 1) + (simd.bits(odd) >> state & 1)
 
 
 @helper
@@ -62,10 +94,12 @@ def trace_back(
     """Fill ``path[:last]`` with the best way to reach ``path[last]``."""
     n_padded, state = lattice.shape[1], path[last]
     for t in range(last - 1, -1, -1):
-        arriving = chain.links[link_after(chain, offset + t), BACKWARD]
-        state = _argmax_of_sum(
-            lattice, t, arriving, state * len(width), n_padded * len(width), width
-        )
+        links = chain.links[link_after(chain, offset + t)]
+        if len(width) == GRAIN:
+            state = _best_of_four(lattice[t], links[FORWARD], state)
+        else:
+            at, stride = state * len(width), n_padded * len(width)
+            state = _argmax_of_sum(lattice, t, links[BACKWARD], at, stride, width)
         path[t] = state
 
 

@@ -1,0 +1,190 @@
+"""Mixtures of Gaussians under EM, shared by the Gaussian HMMs and GaussianMixture."""
+
+import numpy as np
+
+from fastml import _checks
+from fastml._parallel import spans
+from fastml._workspace import scratch
+from fastml.kernels.gaussian import components, panels
+from fastml.kernels.gaussian.components import Components, Prior
+
+COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
+
+_NO_SHARES = np.empty((0, 0))
+
+
+def matrix_rows(covariance_type: str, n_features: int) -> int:
+    """The rows of a stored covariance: one if it is diagonal."""
+    return n_features if covariance_type in ("full", "tied") else 1
+
+
+def compact_shape(
+    covariance_type: str, layout: tuple[int, ...], n_features: int
+) -> tuple[int, ...]:
+    """The shape in which users see covariances. Ties run along the last axis of `layout`."""
+    square = (n_features, n_features)
+    tails = {"spherical": (), "diag": (n_features,), "full": square, "tied": square}
+    return (*(layout[:-1] if covariance_type == "tied" else layout), *tails[covariance_type])
+
+
+def expand(
+    name: str, compact: np.ndarray, covariance_type: str, layout: tuple[int, ...], n_features: int
+) -> np.ndarray:
+    """Users' covariances as one matrix, (rows, n_features), for each component."""
+    _checks.shaped(name, compact, compact_shape(covariance_type, layout, n_features))
+    if covariance_type == "spherical":
+        return np.repeat(compact.reshape(-1, 1, 1), n_features, axis=2)
+    matrices = compact.reshape(-1, matrix_rows(covariance_type, n_features), n_features)
+    if matrices.shape[1] > 1 and not (matrices == matrices.swapaxes(1, 2)).all():
+        scale = np.sqrt(np.abs(np.einsum("kii,kjj->kij", *[_checks.finite(name, matrices)] * 2)))
+        if (np.abs(matrices - matrices.swapaxes(1, 2)) > 1e-6 * scale).any():
+            raise ValueError(f"{name} must be symmetric")
+    return np.repeat(matrices, layout[-1], axis=0) if covariance_type == "tied" else matrices.copy()
+
+
+def compress(matrices: np.ndarray, covariance_type: str, layout: tuple[int, ...]) -> np.ndarray:
+    """The inverse of `expand`."""
+    shape = compact_shape(covariance_type, layout, matrices.shape[2])
+    if covariance_type == "spherical":
+        matrices = matrices[:, 0, 0]
+    return matrices[:: layout[-1] if covariance_type == "tied" else 1].reshape(shape).copy()
+
+
+def count_covariances(covariance_type: str, layout: tuple[int, ...], n_features: int) -> int:
+    """The free parameters in the covariances."""
+    size = int(np.prod(compact_shape(covariance_type, layout, n_features)))
+    return (
+        size // n_features * (n_features + 1) // 2 if covariance_type in ("full", "tied") else size
+    )
+
+
+def moments(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and variance of each column's observed values; 0 for a column with none."""
+    n_features = X.shape[1]
+    gaussian = Gaussians(np.zeros((1, n_features)), np.ones((1, 1, n_features)))
+    for _ in range(2):  # the second pass is centred, so a large offset costs no digits
+        statistics = np.zeros(gaussian.size)
+        for start, stop in spans(len(X), 1 << 16):
+            gaussian.add(X[start:stop], np.ones((stop - start, 1)), statistics)
+        counts, first, second = gaussian.split(statistics)[0][0]
+        move = first / np.maximum(counts, 1)
+        gaussian.components.means[0] += move
+    return gaussian.components.means[0], np.maximum(second / np.maximum(counts, 1) - move**2, 0)
+
+
+def flat_prior(n_components: int, n_groups: int, rows: int, floor: np.ndarray) -> Prior:
+    """No imaginary observations; only a `floor` under the variances."""
+    n_features = len(floor)
+    means, weights = np.zeros((2, n_components, n_features))
+    scatters = np.zeros((n_groups, rows, n_features))
+    return Prior(means, weights, scatters, np.zeros((n_groups, n_features)), floor)
+
+
+class Gaussians:
+    """Components in consecutive mixtures of `n_mix`. It owns its arrays and updates them in place.
+
+    Statistics travel as one flat array of `size` numbers, so that they can simply be added.
+    """
+
+    def __init__(
+        self,
+        means: np.ndarray,
+        covariances: np.ndarray,
+        weights: np.ndarray | None = None,
+        name: str = "the covariance",
+    ) -> None:
+        n = len(means)
+        self.weights = np.ones((n, 1)) if weights is None else weights  # (n_mixtures, n_mix)
+        self.components = Components(means, covariances, np.empty_like(covariances), np.empty(n))
+        self._shape = (n, 2 + covariances.shape[1], means.shape[1])
+        self.size = n * (self._shape[1] * self._shape[2] + 1)
+        self.factorise(name)
+
+    def factorise(self, name: str = "the covariance") -> None:
+        """Bring what is derived from the parameters up to date."""
+        if (k := components.factorise(self.components, self.weights.ravel())) >= 0:
+            _checks.finite("the means", self.components.means)
+            raise ValueError(f"{name} must be finite and positive definite; component {k} is not")
+
+    def split(self, statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The moments of each component, and its total weight."""
+        n = self._shape[0]
+        return statistics[n:].reshape(self._shape), statistics[:n]
+
+    def _panels(self) -> panels.Panels:
+        n = self._shape[2]
+        rows = scratch("gaussian panels", 2 * n + self.weights.shape[1] + 4, panels.PANEL)
+        gaps = scratch("gaussian gaps", self._shape[1] + 1, n)
+        return panels.Panels(rows[:n], rows[n : 2 * n + 1], rows[2 * n + 1 :], gaps)
+
+    def score(self, X: np.ndarray, out: np.ndarray, shares: np.ndarray = _NO_SHARES) -> None:
+        """Write each mixture's log density to `out`, and each component's part to `shares`."""
+        rows = _checks.frozen(_checks.floats("X", X))
+        panels.score(self.components, rows, self._panels(), out, shares)
+
+    def add(
+        self, X: np.ndarray, weights: np.ndarray, statistics: np.ndarray, measure: bool = False
+    ) -> float:
+        """Add rows with a weight for each mixture. If `measure`, returns their log-likelihood."""
+        rows, (sums, masses) = _checks.frozen(_checks.floats("X", X)), self.split(statistics)
+        return panels.accumulate(
+            self.components, rows, weights, self._panels(), sums, masses, measure
+        )
+
+    def reestimate(
+        self,
+        statistics: np.ndarray,
+        prior: Prior,
+        spherical: bool,
+        means: bool = True,
+        covariances: bool = True,
+        recentre: bool = True,
+    ) -> None:
+        """The M-step, to be followed by `factorise`.
+
+        Unless `recentre`, covariances are taken about the old means: a conditional maximisation
+        with the same fixed points.
+        """
+        sums, own = self.split(statistics)[0], self.components
+        if means and recentre:
+            components.reestimate_means(own, prior, sums, True)
+        if covariances and not components.reestimate_covariances(own, prior, sums, spherical):
+            self._raise_to(prior.floor)
+        if means and not recentre:
+            components.reestimate_means(own, prior, sums, False)
+
+    def _raise_to(self, floor: np.ndarray) -> None:
+        """Clip eigenvalues in units of the floor: the likeliest matrices that stay above it."""
+        covariances, units = self.components.covariances, np.outer(*[np.sqrt(floor)] * 2)
+        if units.all() and np.isfinite(covariances).all():
+            values, vectors = np.linalg.eigh(covariances / units)
+            lift = (vectors * np.maximum(1 - values, 0)[:, None]) @ vectors.swapaxes(1, 2)
+            covariances += (lift + lift.swapaxes(1, 2)) / 2 * units
+
+    def log_prior(self, prior: Prior) -> float:
+        """The log density of `prior` at the current parameters, up to a constant."""
+        means, _, whiteners, _ = self.components
+        offsets = (means - prior.means) * np.sqrt(prior.mean_weights)
+        shared = whiteners[:: len(means) // len(prior.scatters)]
+        if whiteners.shape[1] == 1:
+            white, diagonal = whiteners[:, 0] * offsets, shared[:, 0]
+            trace = (shared**2 * prior.scatters).sum()
+        else:
+            white, diagonal = (
+                np.einsum("kab,kb->ka", whiteners, offsets),
+                np.einsum("kaa->ka", shared),
+            )
+            trace = (shared @ prior.scatters * shared).sum()
+        return float(
+            (prior.scatter_weights * np.log(diagonal)).sum() - ((white**2).sum() + trace) / 2
+        )
+
+    def draw(self, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """One sample from each of the components `which`."""
+        means, covariances = self.components[:2]
+        noise = rng.standard_normal((len(which), means.shape[1]))
+        if covariances.shape[1] == 1:
+            return means[which] + noise * np.sqrt(covariances[:, 0])[which]
+        for k, factor in enumerate(np.linalg.cholesky(covariances)):
+            noise[which == k] @= factor.T
+        return means[which] + noise

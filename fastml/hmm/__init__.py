@@ -1,0 +1,17 @@
+"""Hidden Markov models, with hmmlearn's interface."""
+
+from fastml.hmm._categorical import CategoricalHMM
+from fastml.hmm._gaussian import GMMHMM, GaussianHMM
+from fastml.hmm._poisson import PoissonHMM
+from fastml.hmm._spectral import SpectralHMM
+from fastml.hmm._stream import Forecast, Stream
+
+__all__ = [
+    "GMMHMM",
+    "CategoricalHMM",
+    "Forecast",
+    "GaussianHMM",
+    "PoissonHMM",
+    "SpectralHMM",
+    "Stream",
+]

@@ -1,0 +1,218 @@
+"""What every hidden Markov model can do once it has parameters."""
+
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from fastml import _checks
+from fastml._distributions import draw_from
+from fastml._parallel import check_n_jobs
+from fastml.chain._decoding import decode, require_possible
+from fastml.chain._filtering import filter_into
+from fastml.chain._problem import Problem, Source, watch
+from fastml.chain._scores import Augmented
+from fastml.chain._smoothing import Copy, log_partitions, smooth
+from fastml.hmm._observations import Observations
+from fastml.hmm._parameters import Emissions, Markov, Parameters
+from fastml.hmm._stream import Forecast, Stream
+
+
+class Decoding(NamedTuple):
+    """The result of `decode`."""
+
+    log_probability: float  #: of the observations and these states together
+    states: Any
+
+
+class Posteriors(NamedTuple):
+    """The result of `score_samples`."""
+
+    log_likelihood: float
+    posteriors: Any
+
+
+class Sample(NamedTuple):
+    """The result of `sample`."""
+
+    observations: np.ndarray
+    states: np.ndarray
+
+
+def pinned(source: Source, states: np.ndarray, n_states: int) -> Source:
+    """`source` with each step held to its state, or left free where that is `n_states`."""
+    table = np.zeros((n_states + 1, n_states))
+    table[:-1][~np.eye(n_states, dtype=bool)] = -np.inf
+    return Augmented(source, table, states)
+
+
+class Inference(BaseEstimator):
+    """Scoring, decoding and sampling.
+
+    Every method takes `X` as one sequence, as several end to end with their `lengths`, or as a list
+    of sequences, for which results come back as a list too. NaN is a missing value.
+    """
+
+    # The letters that `params` uses, and the attributes that they stand for.
+    _LETTERS: ClassVar[dict[str, str]]
+    _EMISSIONS: ClassVar[type[Emissions]]
+
+    n_components: int | None
+    algorithm: str
+    random_state: _checks.Seed
+    n_jobs: int | None
+    progress: bool
+
+    def _read(self, X: Any, lengths: ArrayLike | None, parameters: Parameters) -> Observations:
+        """Check `X` against whichever `parameters` are known."""
+        raise NotImplementedError
+
+    def _count_free(self, n_states: int) -> int:
+        """The degrees of freedom of the emissions."""
+        raise NotImplementedError
+
+    def _parameters(self) -> Parameters:
+        try:
+            return {name: self.__dict__[name] for name in self._LETTERS.values()}
+        except KeyError as absent:
+            message = f"This {type(self).__name__} has no {absent.args[0]}; call fit, or assign it."
+            raise NotFittedError(message) from None
+
+    def _markov(self, parameters: Parameters) -> Markov:
+        n_states = self.n_components
+        if n_states is None:
+            n_states = len(_checks.array("transmat_", parameters["transmat_"], 2))
+        return Markov(parameters, _checks.integer("n_components", n_states))
+
+    def _pose(self, X: Any, lengths: ArrayLike | None) -> tuple[Problem, Observations]:
+        parameters = self._parameters()
+        chain, data = self._markov(parameters).chain, self._read(X, lengths, parameters)
+        emissions = self._EMISSIONS(self, parameters, chain.n_states, data.values)
+        return Problem(chain, emissions, data.offsets, check_n_jobs(self.n_jobs)), data
+
+    def _halves(self) -> tuple[Markov, Emissions]:
+        parameters = self._parameters()
+        markov = self._markov(parameters)
+        return markov, self._EMISSIONS(self, parameters, markov.chain.n_states, None)
+
+    def _watch(self, infer: Callable[..., Any], problem: Problem, *arguments: Any) -> Any:
+        return watch(infer, problem, type(self).__name__, self.progress, *arguments)
+
+    def _named(self, states: np.ndarray) -> np.ndarray:
+        names = self.__dict__.get("states_")
+        return states if names is None else np.asarray(names)[states]
+
+    def _table(self, problem: Problem, data: Observations) -> np.ndarray:
+        """Room for a probability for each step and state."""
+        dtype = np.dtype(np.float32 if data.values.dtype == np.float32 else np.float64)
+        shape = (len(data.values), problem.chain.n_states)
+        _checks.fits_in_memory("the probabilities", math.prod(shape) * dtype.itemsize)
+        return np.empty(shape, dtype)
+
+    def _smooth(self, problem: Problem, data: Observations) -> tuple[float, np.ndarray]:
+        posteriors = self._table(problem, data)
+        totals = self._watch(smooth, problem, Copy(posteriors), False).log_partitions
+        require_possible(problem, totals)
+        return float(totals.sum()), posteriors
+
+    def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
+        """The log-likelihood of `X`; -inf if it is impossible."""
+        return float(self._watch(log_partitions, self._pose(X, lengths)[0]).sum())
+
+    def score_samples(self, X: Any, lengths: ArrayLike | None = None) -> Posteriors:
+        """The results of `score` and `predict_proba`, from one pass."""
+        problem, data = self._pose(X, lengths)
+        log_likelihood, posteriors = self._smooth(problem, data)
+        return Posteriors(log_likelihood, data.like_input(posteriors))
+
+    def predict_proba(self, X: Any, lengths: ArrayLike | None = None) -> Any:
+        """The probability of each state at each step, given the whole sequence."""
+        return self.score_samples(X, lengths).posteriors
+
+    def decode(
+        self, X: Any, lengths: ArrayLike | None = None, algorithm: str | None = None
+    ) -> Decoding:
+        """The likeliest path ("viterbi"), or the likeliest state at each step ("map").
+
+        An impossible sequence raises a ValueError that names its first impossible step.
+        """
+        algorithm = _checks.choice("algorithm", algorithm or self.algorithm, ("viterbi", "map"))
+        problem, data = self._pose(X, lengths)
+        if algorithm == "viterbi":
+            states, scores = self._watch(decode, problem)
+            require_possible(problem, scores)
+        else:
+            states = self._smooth(problem, data)[1].argmax(axis=1)
+            source = pinned(problem.source, states, problem.chain.n_states)
+            scores = self._watch(log_partitions, problem._replace(source=source))
+        return Decoding(float(scores.sum()), data.like_input(self._named(states)))
+
+    def predict(self, X: Any, lengths: ArrayLike | None = None) -> Any:
+        """The states that `decode` finds."""
+        return self.decode(X, lengths).states
+
+    def filter(self, X: Any, lengths: ArrayLike | None = None) -> Any:
+        """The probability of each state at each step, given only the steps up to it."""
+        problem, data = self._pose(X, lengths)
+        filtered = self._table(problem, data)
+        require_possible(problem, self._watch(filter_into, problem, filtered)[0])
+        return data.like_input(filtered)
+
+    def stream(self) -> Stream:
+        """A filter that takes observations as they arrive, with a copy of the parameters."""
+        return Stream(self)
+
+    def forecast(self, X: Any, n_steps: int = 1) -> Forecast:
+        """The states and expected observations of the `n_steps` after the sequence `X`."""
+        stream = self.stream()
+        stream.extend(X)
+        return stream.forecast(n_steps)
+
+    def sample(
+        self, n_samples: int = 1, random_state: _checks.Seed = None, currstate: int | None = None
+    ) -> Sample:
+        """Draw a sequence of `n_samples` steps, starting in state number `currstate` if given."""
+        markov, emissions = self._halves()
+        n_samples, n_states = _checks.integer("n_samples", n_samples), markov.chain.n_states
+        _checks.fits_in_memory("the sample", 24 * n_samples)
+        seed = self.random_state if random_state is None else random_state
+        rng, states = np.random.default_rng(_checks.stream_key(seed)), np.zeros(n_samples, np.int64)
+        if currstate is None:
+            draw_from(markov.startprob, states[:1], rng, states[:1])
+        else:
+            states[0] = _checks.integer("currstate", currstate, 0, n_states - 1)
+        draw_from(markov.transmat, states[:-1], rng, states[1:])
+        return Sample(emissions.draw(states, rng), self._named(states))
+
+    def get_stationary_distribution(self) -> np.ndarray:
+        """The long-run share of each state. If there are several, the one `startprob_` leads to."""
+        markov = self._markov(self._parameters())
+        # Pausing half the time removes periodicity and changes no share.
+        power = (markov.transmat + np.eye(len(markov.transmat))) / 2
+        for _ in range(1100):
+            previous, power = power, power @ power
+            power /= power.sum(axis=1, keepdims=True)
+            if np.allclose(power, previous, rtol=1e-13, atol=1e-300):
+                break
+        return markov.startprob[0] @ power
+
+    def _deviance(self, X: Any, lengths: ArrayLike | None) -> tuple[float, int, int]:
+        """Minus twice the log-likelihood, the free parameters and the steps."""
+        problem, data = self._pose(X, lengths)
+        n = problem.chain.n_states
+        deviance = -2 * float(self._watch(log_partitions, problem).sum())
+        return deviance, (n + 1) * (n - 1) + self._count_free(n), len(data.values)
+
+    def aic(self, X: Any, lengths: ArrayLike | None = None) -> float:
+        """Akaike's information criterion; lower is better."""
+        deviance, n_free, _ = self._deviance(X, lengths)
+        return deviance + 2 * n_free
+
+    def bic(self, X: Any, lengths: ArrayLike | None = None) -> float:
+        """The Bayesian information criterion; lower is better."""
+        deviance, n_free, n_steps = self._deviance(X, lengths)
+        return deviance + n_free * math.log(n_steps)

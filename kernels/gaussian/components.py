@@ -1,0 +1,151 @@
+"""The parameters of a set of Gaussians, and their re-estimation."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml.kernels.jit import helper, kernel
+
+LOG_2PI = math.log(2 * math.pi)
+
+
+class Components(NamedTuple):
+    """Gaussians whose matrices have n_features rows if they are full, or one if diagonal."""
+
+    means: np.ndarray  # (n, n_features)
+    covariances: np.ndarray  # (n, rows, n_features)
+    whiteners: np.ndarray  # the same shape: inverses of the lower Cholesky factors
+    constants: np.ndarray  # (n,): the log density at the mean plus the log mixing weight
+
+
+class Prior(NamedTuple):
+    """Imaginary observations. Components that share a covariance form a consecutive group."""
+
+    means: np.ndarray  # (n, n_features)
+    mean_weights: np.ndarray  # (n, n_features)
+    scatters: np.ndarray  # (n_groups, rows, n_features)
+    scatter_weights: np.ndarray  # (n_groups, n_features)
+    floor: np.ndarray  # (n_features,): the least variance
+
+
+# Statistics are (n, 2 + rows, n_features): for each feature the weight and the weighted sum of
+# deviations from the current mean, then their products (the lower triangle, if full).
+WEIGHT, FIRST, SECOND = 0, 1, 2
+
+
+@helper(inline=False, reorder=True)
+def invert_cholesky(matrix: np.ndarray, n: int) -> float:
+    """Replace the leading n x n of `matrix` by the inverse of its lower Cholesky factor.
+
+    Returns that inverse's log determinant, or NaN if the matrix is not positive definite.
+    """
+    log_determinant = 0.0
+    for a in range(n):
+        for b in range(a + 1):
+            rest = matrix[a, b]
+            for c in range(b):
+                rest -= matrix[a, c] * matrix[b, c]
+            if a == b and not rest > 0.0:
+                return np.nan
+            matrix[a, b] = math.sqrt(rest) if a == b else rest / matrix[b, b]
+        log_determinant -= math.log(matrix[a, a])
+    for a in range(n):
+        scale = 1.0 / matrix[a, a]
+        for b in range(a):
+            factor = -matrix[a, b] * scale
+            matrix[a, b] = 0.0
+            for c in range(b + 1):
+                matrix[a, c] += factor * matrix[b, c]
+        matrix[a, a] = scale
+        for b in range(a + 1, n):
+            matrix[a, b] = 0.0
+    return log_determinant
+
+
+@kernel
+def factorise(components: Components, weights: np.ndarray) -> int:
+    """Fill in whiteners and constants. Returns the first invalid component, or -1."""
+    means, covariances, whiteners, constants = components
+    n_rows, n_features = covariances.shape[1:]
+    for k in range(len(means)):
+        log_determinant = 0.0
+        for f in range(n_features):
+            log_determinant += 0.0 * means[k, f]  # NaN unless it is finite
+            if n_rows == 1:
+                whiteners[k, 0, f] = 1.0 / np.sqrt(covariances[k, 0, f])
+                log_determinant += np.log(whiteners[k, 0, f])
+            else:
+                for a in range(n_features):
+                    whiteners[k, f, a] = covariances[k, f, a]
+        if n_rows > 1:
+            log_determinant += invert_cholesky(whiteners[k], n_features)
+        if not abs(log_determinant) < np.inf:
+            return k
+        constants[k] = log_determinant - 0.5 * n_features * LOG_2PI + np.log(weights[k])
+    return -1
+
+
+@kernel
+def reestimate_means(
+    components: Components, prior: Prior, statistics: np.ndarray, recentre: bool
+) -> None:
+    """Move the means to their posterior mode and, if `recentre`, the statistics with them."""
+    means, n_rows = components.means, components.covariances.shape[1]
+    for k in range(len(means)):
+        sums, moves = statistics[k], components.whiteners[k, 0]  # stale from here on, so spare
+        for f in range(means.shape[1]):
+            weight = sums[WEIGHT, f] + prior.mean_weights[k, f]
+            pull = sums[FIRST, f] + prior.mean_weights[k, f] * (prior.means[k, f] - means[k, f])
+            moves[f] = pull / weight if weight > 0.0 else 0.0
+            means[k, f] += moves[f]
+        for row in range(n_rows if recentre else 0):
+            for b in range(means.shape[1] if n_rows == 1 else row + 1):
+                a = b if n_rows == 1 else row
+                sums[SECOND + row, b] += (sums[WEIGHT, b] * moves[a] - sums[FIRST, a]) * moves[b]
+                sums[SECOND + row, b] -= moves[a] * sums[FIRST, b]
+
+
+@kernel
+def reestimate_covariances(
+    components: Components, prior: Prior, statistics: np.ndarray, spherical: bool
+) -> bool:
+    """Move the covariances to their posterior mode. A group with no weight keeps its own.
+
+    Variances are raised to the floor. Returns whether every full matrix is above it too.
+    """
+    means, covariances, spare, _ = components
+    n_rows, n_features = covariances.shape[1:]
+    size, above = len(means) // len(prior.scatters), True
+    for group in range(len(prior.scatters)):
+        first, pooled_scatter, pooled_weight, pooled_floor = group * size, 0.0, 0.0, 0.0
+        matrix = covariances[first]
+        for row in range(n_rows):
+            for b in range(n_features if n_rows == 1 else row + 1):
+                a = b if n_rows == 1 else row
+                scatter, weight = prior.scatters[group, row, b], prior.scatter_weights[group, b]
+                for k in range(first, first + size):
+                    offset = (means[k, a] - prior.means[k, a]) * (means[k, b] - prior.means[k, b])
+                    scatter += statistics[k, SECOND + row, b] + prior.mean_weights[k, b] * offset
+                    weight += statistics[k, WEIGHT, b]
+                if weight > 0.0:
+                    matrix[row, b] = scatter / weight
+                if n_rows == 1:
+                    matrix[0, b] = max(matrix[0, b], prior.floor[b])
+                    pooled_scatter += scatter
+                    pooled_weight += weight
+                    pooled_floor += prior.floor[b] / n_features
+                else:
+                    matrix[b, row] = matrix[row, b]
+                    spare[first, row, b] = matrix[row, b] - (prior.floor[b] if a == b else 0.0)
+        if n_rows > 1:
+            above &= not np.isnan(invert_cholesky(spare[first], n_features))
+        elif spherical:
+            variance = pooled_scatter / pooled_weight if pooled_weight > 0.0 else matrix[0, 0]
+            for b in range(n_features):
+                matrix[0, b] = max(variance, pooled_floor)
+        for k in range(first + 1, first + size):
+            for row in range(n_rows):
+                for b in range(n_features):
+                    covariances[k, row, b] = matrix[row, b]
+    return above

@@ -1,0 +1,1 @@
+"""Kernels of the hidden Markov models: emission families and re-estimation."""
