@@ -88,7 +88,7 @@ def _read(data: Data, single: bool, known: "ChainSpace | None", grow: bool) -> T
         if (vocabulary is None) != (tokens.vocabulary is None):
             kind = "matrices" if vocabulary is None else "named features"
             raise ValueError(f"the model was fitted on {kind}, so X must hold {kind} too")
-        if vocabulary is None and n_features != known.n_features:
+        if n_features != known.n_features and not (grow and vocabulary is not None):
             raise ValueError(f"X has {n_features} features, but the model has {known.n_features}")
     return tokens._replace(offsets=np.arange(n_tokens + 1)) if single else tokens
 
@@ -178,7 +178,9 @@ class ChainBatch:
         self.space, self.tokens, self.offsets = space, tokens, tokens.offsets
         self.observed = _labels.label_sets(items, space.classes) if items else None
         self.gold = self.observed.keys if self.observed else np.empty(0, np.int32)
-        self.costs = 1.0 - np.eye(len(space.classes))
+        self.n_values = n_labels = _checks.integer("the number of labels", len(space.classes))
+        _checks.shaped("the forbidden transitions", space.barred, (n_labels + 2, n_labels))
+        self.costs = 1.0 - np.eye(n_labels)
         self.allowed = None
         if allowed is not None:
             sets = _labels.per_token("allowed", allowed, tokens)
@@ -201,9 +203,11 @@ class ChainBatch:
 
     def problem(self, weights: np.ndarray, n_jobs: int | None, clamped: bool = False) -> Problem:
         """`pose` with the scores that `weights` give."""
-        _checks.shaped("weights_", weights, (self.space.n_weights,))
-        links, table = self.space.tables(weights)
-        if not all_valid(_checks.frozen(links.ravel())):
+        weights = _checks.floats("weights_", weights, 1, np.float64)
+        links, table = self.space.tables(
+            _checks.shaped("weights_", weights, (self.space.n_weights,))
+        )
+        if not all_valid(_checks.frozen((links + self.space.barred).ravel())):
             raise ValueError("transitions_, start_ or end_ holds NaN or infinity")
         source = _Scores(self.tokens.rows, table, links.shape[1])
         return self.pose(links, source, n_jobs, clamped)

@@ -41,10 +41,15 @@ def per_token(name: str, given: Any, tokens: Tokens) -> list[Any]:
         items = list(itertools.chain.from_iterable(sequences))
     elif len(items) != offsets[-1]:
         raise ValueError(f"X has {offsets[-1]} rows but {name} has {len(items)} items")
-    several = (list, tuple, set, np.ndarray)
+    several = (list, tuple, set, frozenset, np.ndarray)
     if any(issubclass(kind, several) for kind in set(map(type, items))):
-        return [frozenset(item) if isinstance(item, several) else item for item in items]
+        return [_frozen(item) if isinstance(item, several) else item for item in items]
     return items
+
+
+def _frozen(labels: Any) -> Any:
+    members = frozenset(labels)
+    return next(iter(members)) if len(members) == 1 else members
 
 
 def _plain(name: str, items: Any) -> list[Any]:

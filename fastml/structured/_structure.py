@@ -33,6 +33,7 @@ class Batch(Protocol):
     space: Any
     offsets: np.ndarray  # of each example's output
     gold: np.ndarray  # the true outputs
+    n_values: int  # every integer in an output is below this
 
     @property
     def work(self) -> float:

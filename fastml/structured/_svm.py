@@ -1,7 +1,7 @@
 """The structural SVM."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,16 @@ from fastml.structured._tokens import LARGEST
 
 _DEFAULT_GAP = 0.01  # of the objective
 _SHARES = 16  # of the examples, for threads to take
+
+
+class _Dual(NamedTuple):
+    """The corners that have mass, in the order of their owners, and the truth that they are for."""
+
+    offsets: np.ndarray
+    gold: np.ndarray
+    owners: np.ndarray
+    masses: np.ndarray
+    outputs: np.ndarray
 
 
 class StructuredSVM(Learner):
@@ -66,7 +76,7 @@ class StructuredSVM(Learner):
     ([['N', 'V']], True)
     """
 
-    _dual: "_Dual"
+    _dual: _Dual
 
     def __init__(
         self,
@@ -101,23 +111,20 @@ class StructuredSVM(Learner):
         tol = None if self.tol is None else _checks.real("tol", self.tol, 0)
         solver = _Solver(batch, C, self.n_jobs)
         if earlier is not None:
-            solver.resume(*self._dual)
+            solver.resume(self._dual)
 
         def finish(weights: np.ndarray) -> None:
             self.objective_ = solver.primal(weights)
             self.duality_gap_ = max(0.0, self.objective_ - solver.dual)
-            self._dual = batch.offsets, batch.gold, _resized(solver.corners, *solver.corners.used)
+            self._dual = solver.solution()
 
         passes = solver.passes(tol, _checks.stream_key(self.random_state))
         return Training(passes, lambda: solver.w, finish)
 
 
-_Dual = tuple[np.ndarray, np.ndarray, Corners]  # the offsets and outputs that the corners are for
-
-
 def _resized(corners: Corners, n_corners: int, n_outputs: int) -> Corners:
     """A copy of `corners` with this much room."""
-    sizes = n_corners, n_corners, n_corners, n_outputs, 2
+    sizes = n_corners, n_corners, n_corners, n_corners, n_outputs, 2
     copies = [np.zeros(size, array.dtype) for size, array in zip(sizes, corners, strict=True)]
     for copy, array in zip(copies, corners, strict=True):
         copy[: len(array)] = array[: len(copy)]
@@ -134,15 +141,38 @@ class _Solver:
         self.w, self.gain, self.dual = np.zeros(batch.space.n_weights), 0.0, 0.0
         self.known_primal: float | None = None  # of w, until it next changes
         n = len(self.sizes)
-        lists = np.ones(n), np.full(n, kernels.NONE), batch.offsets[:-1].copy()
+        lists = np.arange(n), np.ones(n), np.full(n, kernels.NONE), batch.offsets[:-1].copy()
         self.corners = Corners(*lists, batch.gold.copy(), np.array((n, len(batch.gold))))
 
-    def resume(self, offsets: np.ndarray, gold: np.ndarray, corners: Corners) -> None:
-        """Start from `corners` if they belong to the same true outputs."""
-        if np.array_equal(offsets, self.batch.offsets) and np.array_equal(gold, self.batch.gold):
-            self.corners = _resized(corners, *corners.used)
-            for part in slices(self.batch, self.examples):
-                self.gain += kernels.add_corners(self.oracle, part, self.C, self.w, self.corners)
+    def solution(self) -> _Dual:
+        """What a later fit can resume from."""
+        corners = self.corners
+        kept = np.flatnonzero(corners.masses)
+        kept = kept[np.argsort(corners.owners[kept], kind="stable")]
+        sizes = self.sizes[corners.owners[kept]]
+        jumps = np.repeat(corners.starts[kept] - (np.cumsum(sizes) - sizes), sizes)
+        outputs = corners.outputs[jumps + np.arange(len(jumps))]
+        truth = self.batch.offsets, self.batch.gold
+        return _Dual(*truth, corners.owners[kept], corners.masses[kept], outputs)
+
+    def resume(self, dual: _Dual) -> None:
+        """Start from `dual` if it belongs to the same true outputs."""
+        batch, n, n_gold = self.batch, len(self.sizes), len(self.batch.gold)
+        if not all(map(np.array_equal, dual[:2], (batch.offsets, batch.gold))):
+            return
+        owners, sizes = _checks.within("owners", dual.owners, 0, n - 1), self.sizes[dual.owners]
+        used = n + len(owners), n_gold + sizes.sum()
+        corners = self.corners = _resized(self.corners, *used)
+        corners.used[:], corners.masses[:n] = used, 0
+        corners.owners[n:], corners.masses[n:] = owners, _checks.within("masses", dual.masses, 0, 2)
+        corners.starts[n:] = n_gold + np.cumsum(sizes) - sizes
+        corners.outputs[n_gold:] = _checks.within("outputs", dual.outputs, 0, batch.n_values - 1)
+        # Each example's own first corner leads on to its run of saved ones.
+        numbers, opens = np.arange(n, used[0]), np.diff(owners, prepend=-1, append=-1) != 0
+        corners.following[n:] = np.where(opens[1:], kernels.NONE, numbers + 1)
+        corners.following[owners[opens[:-1]]] = numbers[opens[:-1]]
+        for part in slices(batch, self.examples):
+            self.gain += kernels.add_corners(self.oracle, part, self.C, self.w, corners)
 
     def primal(self, w: np.ndarray) -> float:
         """The objective at `w`, which costs a decoding of every example."""

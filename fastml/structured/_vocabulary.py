@@ -75,8 +75,16 @@ class Vocabulary(Mapping[str, int]):
     def __len__(self) -> int:
         return self._size
 
+    def __getstate__(self) -> dict[str, np.ndarray]:
+        return {"text": self._table.text[: self._table.starts[self._size]]}
+
+    def __setstate__(self, state: dict[str, np.ndarray]) -> None:
+        Vocabulary.__init__(self)
+        text = state["text"].tobytes()
+        self.numbers(_scan(text, text.count(0))[0], grow=True)
+
     def __iter__(self) -> Iterator[str]:
-        text = self._table.text[: self._table.starts[self._size]].tobytes()
+        text = self.__getstate__()["text"].tobytes()
         if _ZERO not in text:
             return iter(text.decode("utf-8", "surrogatepass").split("\0")[:-1])
         names = (name.replace(_ZERO, b"\0") for name in text.split(b"\0")[:-1])

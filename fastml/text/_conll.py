@@ -80,6 +80,10 @@ def _parse(name: str, lines: list[str]) -> list[Sentence]:
     tabs = "\t" in lines[model]
     first = _fields(lines[model], tabs)
     conllu = len(first) == _CONLLU_COLUMNS and bool(_ID.fullmatch(first[0]))
+    if all(len(field) > 2 and field[0] == field[-1] == '"' for field in first):
+        raise ValueError(
+            f"{name}, line {model + 1}: every column is quoted; save it without quotes"
+        )
     if len(first) == 1:
         _refuse_other_separators(name, [lines[n] for n in rows if lines[n][0] != "#"])
     sentences: list[Sentence] = []

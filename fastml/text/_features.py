@@ -55,12 +55,17 @@ def _all_of(items: Any, kind: Any) -> bool:
     return all(issubclass(own, kind) for own in set(map(type, items)))
 
 
-def _pair_table(left: np.ndarray, right: np.ndarray) -> PairTable:
-    keys = np.sort(left.astype(np.int64) << 32 | right)
-    keys = keys[np.append(True, keys[1:] != keys[:-1])]
-    table = PairTable(keys, np.full(2 << len(keys).bit_length(), UNKNOWN, np.int32))
-    kernels.index_pairs(table)
-    return table
+class _Pairs:
+    """Numbers for the distinct pairs among some `keys`."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        keys = np.sort(_checks.integers("keys", keys))
+        keys = keys[np.append(True, keys[1:] != keys[:-1])]
+        self.table = PairTable(keys, np.full(2 << len(keys).bit_length(), UNKNOWN, np.int32))
+        kernels.index_pairs(self.table)
+
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
+        return _Pairs, (self.table.keys,)
 
 
 class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
@@ -112,10 +117,10 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         self._words: dict[int, Vocabulary] = {}  # of each column
         self._values: dict[View, Vocabulary] = {}  # of each view
         self._value_of: dict[View, np.ndarray] = {}  # a view's value for each word
-        self._pairs: dict[Template, PairTable] = {}  # of all but the last atom, and the last
+        self._pairs: dict[Template, _Pairs] = {}  # of all but the last atom, and the last
         numbers = self._numbers(self._viewed(columns, grow=True), offsets, grow=True)
-        self._firsts = offsets_of(map(self._size, self._templates))
-        self.n_features_out_ = _checks.integer("the features", self._firsts[-1], 1, 2**31 - 1)
+        n_features = sum(map(self._size, self._templates))
+        self.n_features_out_ = _checks.integer("the features", n_features, 1, 2**31 - 1)
         return self._matrix(numbers, offsets)
 
     def transform(self, X: Any) -> SequenceMatrix:
@@ -177,18 +182,19 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
                 kernels.shift_values(viewed[atom.view], offsets, atom.shift, last if n else out)
                 if n:
                     if grow:
-                        self._pairs[atoms[: n + 1]] = _pair_table(out, last)
-                    kernels.find_pairs(self._pairs[atoms[: n + 1]], out, last, out)
+                        self._pairs[atoms[: n + 1]] = _Pairs(out.astype(np.int64) << 32 | last)
+                    kernels.find_pairs(self._pairs[atoms[: n + 1]].table, out, last, out)
         return numbers
 
     def _size(self, atoms: Template) -> int:
         if len(atoms) > 1:
-            return len(self._pairs[atoms].keys)
+            return len(self._pairs[atoms].table.keys)
         return len(_BEYOND) + len(self._values[atoms[0].view]) if atoms else 1
 
     def _matrix(self, numbers: np.ndarray, offsets: np.ndarray) -> SequenceMatrix:
         columns, starts = np.empty(numbers.size, np.int32), np.empty(offsets[-1] + 1, np.int64)
-        kernels.gather_columns(numbers, self._firsts, columns, starts)
+        firsts = offsets_of(map(self._size, self._templates))
+        kernels.gather_columns(numbers, firsts, columns, starts)
         ones = np.ones(starts[-1], np.float32)
         matrix = csr(ones, columns[: len(ones)], starts, self.n_features_out_)
         return SequenceMatrix(matrix, np.diff(offsets))
@@ -198,7 +204,7 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         last = np.array([f"{atoms[-1]}={value}" for value in values], object)
         if len(atoms) == 1:
             return last
-        left, right = np.divmod(self._pairs[atoms].keys, 1 << 32)
+        left, right = np.divmod(self._pairs[atoms].table.keys, 1 << 32)
         return self._names(atoms[:-1])[left] + " " + last[right]
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

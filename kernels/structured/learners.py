@@ -77,6 +77,7 @@ class Corners(NamedTuple):
     list that starts at corner i. A corner without mass is free for that example to reuse.
     """
 
+    owners: np.ndarray
     masses: np.ndarray
     following: np.ndarray
     starts: np.ndarray  # of each corner's output in `outputs`
@@ -106,7 +107,7 @@ def _corner_for(corners: Corners, i: int, y: np.ndarray) -> int:
         corner = corners.following[corner]
     if free == NONE:
         free = corners.used[0]
-        corners.starts[free], corners.masses[free] = corners.used[1], 0.0
+        corners.owners[free], corners.masses[free], corners.starts[free] = i, 0.0, corners.used[1]
         corners.following[free], corners.following[i] = corners.following[i], free
         corners.used[0] += 1
         corners.used[1] += len(y)

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 
+import fastml
 from fastml.structured import CRF, Chain, Multiclass, SequenceMatrix, StructuredPerceptron
 from support import assert_interruptible
 
@@ -177,6 +178,14 @@ def test_threads_change_nothing(learner, strings, small_blocks, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(three.predict, [strings[0]] * 8)) == [one.predict(strings[0])] * 8
     assert pickle.dumps(three) == before
+
+
+def test_a_saved_model_predicts_and_resumes_alike(learner, strings, tmp_path):
+    model = learner(warm_start=True, structure=Chain(forbidden="BIO")).fit(*strings)
+    fastml.save(model, tmp_path / "model")
+    loaded = fastml.load(tmp_path / "model")
+    assert loaded.predict(strings[0]) == model.predict(strings[0])
+    np.testing.assert_array_equal(loaded.fit(*strings).weights_, model.fit(*strings).weights_)
 
 
 def test_ctrl_c(learner, strings):

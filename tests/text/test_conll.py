@@ -60,6 +60,7 @@ def test_conllu_keeps_only_words(read):
         (COLUMNS + "broken NN\n", "a", "line 6: found 2 columns, but line 2 has 3"),
         (CONLLU + CONLLU, "a", "line 9: expected word number 4"),
         (COLUMNS.replace(" ", ";").replace("\n\n", "\n;;\n"), "a", "';' between its columns"),
+        ('"Hi"\t"INTJ"\n', "a", "line 1: every column is quoted"),
         (COLUMNS.encode("latin-1"), "a", "pass its encoding"),
         ("a b\n".encode("utf-16-le"), "a", "pass its encoding"),
         (gzip.compress(COLUMNS.encode(), mtime=0)[:-9], "a.gz", "not a complete gzip file"),

@@ -5,6 +5,7 @@ import pytest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
+import fastml
 from fastml.structured import CRF
 from fastml.text import TokenFeatures
 
@@ -53,6 +54,15 @@ def test_equals_a_plain_loop_on_seen_and_unseen_words():
                 expected = plain_names(sentence, t)
                 assert set(names[row == 1]) == (expected & known if known else expected)
     assert pickle.dumps(features) == before
+
+
+def test_saving(tmp_path):
+    features, test = TokenFeatures().fit(sentences(0, 3)), sentences(1, 5)
+    fastml.save(features, tmp_path / "features")
+    difference = (
+        fastml.load(tmp_path / "features").transform(test).matrix - features.transform(test).matrix
+    )
+    assert difference.nnz == 0
 
 
 def test_shapes_in_any_script():
