@@ -78,6 +78,7 @@ def perceptron_steps(
                 k = np.uint64(first + lane)
                 losses[k] -= margins[lane]
                 n_updates += 1
-                signed_weight = positive_weights[k] if labels[i] == first + lane else -1.0
+                positive = labels[i] == first + lane  # used as a number, since it is a coin toss
+                signed_weight = positive * positive_weights[k] + (positive - 1.0)
                 _update(model, rows, i, k, rates[i] * signed_weight, n_steps[k] + t)
     return n_updates

@@ -16,6 +16,11 @@ from fastml.structured._vocabulary import Vocabulary, pack
 
 _TOKENS_AT_ONCE = 1024  # whose names are packed together, so that they stay in cache
 
+# The usual types come first, since testing for an abstract class is slow.
+_NUMBERS = (float, int, np.bool_, numbers.Real)
+_MAPPINGS = (dict, Mapping)
+_LISTS = (list, tuple, set, frozenset, np.ndarray)
+
 
 def offsets_of(sizes: Iterable[int]) -> np.ndarray:
     """Where runs of these `sizes` start when they lie end to end, and where the last one stops."""
@@ -25,7 +30,7 @@ def offsets_of(sizes: Iterable[int]) -> np.ndarray:
 def is_named(tokens: Iterable[Any]) -> bool | None:
     """Whether these tokens hold named features and not numbers; None if they hold nothing."""
     for token in tokens:
-        if isinstance(token, str | Mapping):
+        if isinstance(token, (str, Mapping)):
             return True
         if not isinstance(token, Iterable):
             return False
@@ -47,7 +52,7 @@ class _Flattener:
         for key, value in features.items():
             if isinstance(value, str):
                 names.append(f"{prefix}{key}:{value}")
-            elif isinstance(value, float | int | numbers.Real | np.bool_):
+            elif isinstance(value, _NUMBERS):
                 if value:
                     if value != 1:
                         self.values[len(names)] = float(value)
@@ -72,9 +77,9 @@ def _flatten(tokens: list[Any], offsets: np.ndarray) -> tuple[_Flattener, np.nda
     entries, stops = _Flattener(), [0]
     for t, token in enumerate(tokens):
         try:
-            if isinstance(token, dict | Mapping):
+            if isinstance(token, _MAPPINGS):
                 entries.add(t, token)
-            elif isinstance(token, list | tuple | set | frozenset | np.ndarray):
+            elif isinstance(token, _LISTS):
                 entries.names.extend(_in_order(token))
             else:
                 raise TypeError(
@@ -126,7 +131,7 @@ def encode(tokens: list[Any], offsets: np.ndarray, vocabulary: Vocabulary, grow:
 def _known_entries(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, size: int) -> Any:
     """The CSR matrix of `size` columns that leaves out the entries of column -1."""
     known = columns >= 0
-    if not known.all():
+    if np.count_nonzero(known) < len(known):
         starts = starts - np.searchsorted(np.flatnonzero(~known), starts)
         values, columns = values[known], columns[known]
     return csr(values, columns, starts, size)

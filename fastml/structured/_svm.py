@@ -1,5 +1,6 @@
 """The structural SVM."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from fastml.structured._structure import Batch, Structure
 from fastml.structured._tokens import LARGEST
 
 _DEFAULT_GAP = 0.01  # of the objective
+_REVISITS = 30  # the most, after a pass, to the examples with a gap when they are a minority
 _SHARES = 16  # of the examples, for threads to take
 
 
@@ -38,7 +40,7 @@ class StructuredSVM(Learner):
     ----------
     C : float, default=0.1
     max_iter : int, default=1000
-        The most passes over the data.
+        The most passes over the data. When few examples are left unsettled, a pass revisits them.
     tol : float or None, default=None
         Stop when the duality gap, which bounds the distance of the objective from its minimum, is
         at most `tol`. None means 1% of the objective.
@@ -199,17 +201,22 @@ class _Solver:
         """Passes over the examples. The true gap is computed only once the estimate is small."""
         w, order, y = self.w, self.examples.copy(), output_buffer(self.batch)
         gaps, zeros = np.zeros(len(self.sizes)), np.zeros(len(w) + 1)
-        n_steps = 0
-        while True:
-            streams.shuffle(order, key, n_steps)
-            n_steps += len(order)
-            self.known_primal = None
-            for part in slices(self.batch, order):
+        labels = itertools.count()
+
+        def visit(examples: np.ndarray) -> None:
+            streams.shuffle(examples, key, next(labels))
+            for part in slices(self.batch, examples):
                 self._make_room(part)
                 self.gain += kernels.frank_wolfe_steps(
                     self.oracle, part, self.C, w, self.corners, gaps, zeros, y
                 )
-            self.dual, estimate = self.gain - kernels.dot(w, w) / 2, float(gaps.sum())
+
+        while True:
+            visit(order)
+            estimate, unsettled = float(gaps.sum()), np.flatnonzero(gaps > 0)
+            for _ in range(min(_REVISITS, len(order) // (len(unsettled) + 1) * 2 - 2)):
+                visit(unsettled)
+            self.dual, self.known_primal = self.gain - kernels.dot(w, w) / 2, None
             wanted = self.dual * _DEFAULT_GAP / (1 - _DEFAULT_GAP) if tol is None else tol
             stop = None
             if estimate <= wanted:
