@@ -77,8 +77,8 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     path = pathlib.Path(folder, "policy.fastml")
     ...     fastml.save(fastml.bandits.UCB1(exploration=0.5), path)
-    ...     fastml.load(path)
-    UCB1(exploration=0.5)
+    ...     fastml.load(path).exploration
+    0.5
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a path, got a {type(path).__name__}; use save(model, path)")

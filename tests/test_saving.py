@@ -6,8 +6,9 @@ import zipfile
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn import preprocessing
+from sklearn.feature_extraction import DictVectorizer, text
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import fastml
 from fastml import _saving
@@ -80,10 +81,25 @@ def test_generators_go_on_where_they_were(make, path):
 def test_a_fitted_pipeline(path):
     X = np.random.default_rng(0).normal(size=(50, 3))
     y = np.where(X[:, 0] > 0, "yes", "no")
-    model = make_pipeline(StandardScaler(), Perceptron(random_state=0)).fit(X, y)
+    model = make_pipeline(preprocessing.StandardScaler(), Perceptron(random_state=0)).fit(X, y)
     loaded = round_trip(model, path)
     np.testing.assert_array_equal(loaded.decision_function(X), model.decision_function(X))
     np.testing.assert_array_equal(loaded.predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize(
+    ("step", "X"),
+    [
+        (text.TfidfVectorizer(), ["a red fox", "red hen"]),
+        (text.CountVectorizer(stop_words="english"), ["the red fox", "red hen"]),
+        (DictVectorizer(), [{"a": 1}, {"b": "x"}]),
+        (preprocessing.OneHotEncoder(), [["a"], ["b"]]),
+        (preprocessing.MinMaxScaler(), [[1], [3]]),
+    ],
+)
+def test_scikit_learns_transformers(step, X, path):
+    expected = sparse.csr_array(step.fit_transform(X))
+    assert abs(sparse.csr_array(round_trip(step, path).transform(X)) - expected).max() < 1e-15
 
 
 class Own(UCB1):

@@ -19,12 +19,12 @@ class Job(NamedTuple):
     n_runs: int
 
 
-def simulated(job):
+def simulated(job, **options):
     from fastml import bandits
 
     def run():
         policy, arms = getattr(bandits, job.policy)(), bandits.BernoulliArms(job.means)
-        return bandits.simulate(policy, arms, job.horizon, job.n_runs, random_state=0)
+        return bandits.simulate(policy, arms, job.horizon, job.n_runs, random_state=0, **options)
 
     return Call(run, lambda result: result.regret[:, -1])
 
@@ -50,6 +50,24 @@ for name, job, target, slack in [
         target=target,
         slack=slack,
     )
+
+
+def on_dask(job):
+    from distributed import Client
+
+    quiet = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": quiet}
+    return simulated(job, executor=Client(n_workers=2, threads_per_worker=1, **local))
+
+
+add(
+    "bandits_dask",
+    data=lambda: Job("UCB1", SPREAD, 10**8, 256),
+    ours=on_dask,
+    peers={"two threads": functools.partial(simulated, n_jobs=2)},
+    error=mean_regret,
+    target=0.87,
+)
 
 
 def mushroom():

@@ -195,23 +195,21 @@ class Agent:
             raise ValueError(f"contexts must have {n} entries, got {len(values)}")
         return values
 
-    def _distribution(self, context: Any, available: Any) -> np.ndarray:
+    def _distribution(self, context: Any, available: Any) -> Distribution:
         rows = check_features("context", self._rows(context))
         player = self._ready(rows, True, self._player)
         allowed = player.everyone if available is None else self._allowed(available, player)
         player.decide(rows, allowed, self._key, self._n_decisions)
-        return player.distribution(rows, allowed)()
+        return player.distribution(rows, allowed)
 
     def probabilities(
         self, context: ArrayLike | None = None, available: Iterable[Arm] | None = None
     ) -> dict[Any, float]:
         """The probability of each arm in the next `choose`. Asking changes nothing."""
         with self._lock:
-            chances = self._distribution(context, available).tolist()
-            return {self._label(number): chances[number] for number in range(self._n_choices())}
-
-    def _n_choices(self) -> int:
-        return len(self._arms) ** (2 if self._dueling else 1)
+            distribution, arms = self._distribution(context, available), self._arms
+        labels = itertools.product(arms, arms) if self._dueling else arms
+        return dict(zip(labels, distribution().tolist(), strict=False))  # drops the padding
 
     def _lesson(
         self, choice: Any, reward: Any, context: Any, probability: Any, player: Player | None
@@ -246,7 +244,7 @@ class Agent:
         if probability is None:
             weighs = self._policy._weighs_rewards
             probability = (
-                max(float(self._distribution(None, None)[number]), 1e-300) if weighs else 1.0
+                max(float(self._distribution(None, None)()[number]), 1e-300) if weighs else 1.0
             )
         if not player.absorb(rows, number, reward, probability, self._key):
             check_features("context", rows)

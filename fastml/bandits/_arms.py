@@ -334,6 +334,10 @@ class Delayed(Settings):
         self._set(delay=_checks.integer("delay", self.delay, 0, 2**53))
         self._set(batch=_checks.integer("batch", self.batch, 1, 2**53))
 
+    @property
+    def _prompt(self) -> bool:
+        return self.delay == 0 and self.batch == 1
+
 
 def check_environment(environment: Any) -> Environment:
     """`environment`, which must be an instance of an environment class."""

@@ -58,7 +58,7 @@ class CustomPolicy(Policy):
         return True
 
     def _fields(self, problem: Problem) -> dict[str, Field]:
-        stats = Field((ARMS, _checks.integer("n_stats", self.n_stats)), low=-np.inf, high=np.inf)
+        stats = Field((ARMS, _checks.integer("n_stats", self.n_stats)), low=-np.inf)
         return {
             "clock": CLOCK,
             "stats": stats,

@@ -30,8 +30,7 @@ class Experiment(NamedTuple):
     @property
     def problem(self) -> Problem:
         problem = self.setting.environment._problem(self.horizon)
-        prompt = self.setting.delay == 0 and self.setting.batch == 1
-        return problem._replace(steady=problem.steady and prompt)
+        return problem._replace(steady=problem.steady and self.setting._prompt)
 
     def memory(self, policy: Policy) -> Memory:
         """The state of a run before its first round."""

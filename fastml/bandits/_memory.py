@@ -74,7 +74,9 @@ class Memory(dict[str, np.ndarray]):
             raise ValueError(f"the state must hold the arrays {', '.join(kept)}")
         for name, field in kept.items():
             values = _checks.shaped(name, _checks.floats(name, state[name]), self[name].shape)
-            self[name][...] = _checks.within(name, values, field.low, field.high)
+            if field.low > -np.inf:  # a field without limits may hold NaN
+                _checks.within(name, values, field.low, field.high)
+            self[name][...] = values
 
     def inherit(self, old: "Memory", kept: np.ndarray) -> None:
         """Copy the state of `old`, whose arms `kept` become the first arms here."""

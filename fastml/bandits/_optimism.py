@@ -86,7 +86,7 @@ class UCBV(_Optimistic):
     --------
     >>> from fastml.bandits import UCBV
     >>> UCBV(reward_range=(0, 5))
-    UCBV(exploration=1.2)
+    UCBV(reward_range=(0.0, 5.0), exploration=1.2)
     """
 
     exploration: float = 1.2
@@ -149,7 +149,7 @@ class MOSS(_Optimistic):
     --------
     >>> from fastml.bandits import MOSS
     >>> MOSS(horizon=50_000)
-    MOSS(horizon=50000)
+    MOSS(reward_range=(0.0, 1.0), horizon=50000)
     """
 
     horizon: int | None = None

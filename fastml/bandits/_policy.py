@@ -114,9 +114,7 @@ class Policy(Settings):
 class BoundedPolicy(Policy):
     """A policy for rewards within `reward_range`."""
 
-    reward_range: tuple[float, float] = dataclasses.field(
-        default=(0.0, 1.0), kw_only=True, repr=False
-    )
+    reward_range: tuple[float, float] = dataclasses.field(default=(0.0, 1.0), kw_only=True)
 
     _needs_bounds: ClassVar[bool] = False  # or else the range only sets the scale of exploration
 

@@ -109,14 +109,7 @@ class GaussianThompson(Policy):
         return functools.partial(_maximum.of_normals, memory["posterior"].copy(), allowed)
 
 
-class _Weighted(Policy):
-    """A policy whose scores are the weights that it draws an arm by."""
-
-    def _distribution(self, memory: Memory, allowed: np.ndarray) -> Any:
-        return functools.partial(normalised, memory["scores"][: memory.n_arms].copy())
-
-
-class _Dithering(_Weighted):
+class _Dithering(Policy):
     def _schedule(self) -> tuple[float, float]:
         return 1.0, math.inf
 
@@ -127,6 +120,11 @@ class _Dithering(_Weighted):
     def _compiled(self, problem: Problem, memory: Memory) -> Any:
         state = memory.arrays("clock", "sums", "means", "scores")
         return randomised.Dithered(*self._schedule(), problem.n_arms, *state)
+
+    def _distribution(self, memory: Memory, allowed: np.ndarray) -> Any:
+        greedy, (epsilon, decay) = super()._distribution(memory, allowed), self._schedule()
+        epsilon /= 1 + memory["clock"][0] / decay
+        return lambda: epsilon * normalised(allowed[: memory.n_arms]) + (1 - epsilon) * greedy()
 
 
 @dataclass(frozen=True)
@@ -173,7 +171,7 @@ class EpsilonGreedy(_Dithering):
 
 
 @dataclass(frozen=True)
-class Exp3(BoundedPolicy, _Weighted):
+class Exp3(BoundedPolicy):
     """Exponential weights on importance-weighted losses, for rewards that an adversary may set.
 
     Parameters
@@ -207,6 +205,9 @@ class Exp3(BoundedPolicy, _Weighted):
     def _compiled(self, problem: Problem, memory: Memory) -> Any:
         settings = self.learning_rate or 0.0, self.reward_range[1], self._span, problem.n_arms
         return randomised.Hedged(*settings, *memory.arrays("clock", "losses", "scores"))
+
+    def _distribution(self, memory: Memory, allowed: np.ndarray) -> Any:
+        return functools.partial(normalised, memory["scores"][: memory.n_arms].copy())
 
     def _rearrange(self, old: Memory, new: Memory, kept: np.ndarray) -> None:
         new.inherit(old, kept)

@@ -63,8 +63,13 @@ class Result:
 
     @property
     def recommended(self) -> np.ndarray:
-        """The arm that each run settled on, or else the one that it played most."""
-        return np.where(self._verdicts[:, 0] < 0, self.pulls.argmax(axis=1), self._verdicts[:, 0])
+        """The arm that each run settled on, if it did.
+
+        Otherwise it is the best mean reward among the arms with at least half the most pulls.
+        """
+        often = 2 * self.pulls >= self.pulls.max(axis=1, keepdims=True)
+        best = np.where(often, self.rewards / np.maximum(self.pulls, 1), -np.inf).argmax(axis=1)
+        return np.where(self._verdicts[:, 0] < 0, best, self._verdicts[:, 0])
 
     @property
     def stopping_time(self) -> np.ndarray:
@@ -73,11 +78,12 @@ class Result:
 
     @property
     def upper_bound(self) -> np.ndarray | None:
-        """UCB1's proven bound on expected regret at each step; None but for Bernoulli arms.
+        """UCB1's proven bound on expected regret at each step; None where it does not apply.
 
-        It is ``8 sum(ln n / gap) + (1 + pi^2 / 3) sum(gap)``, for rewards that arrive at once.
+        It is ``8 sum(ln n / gap) + (1 + pi^2 / 3) sum(gap)``, for Bernoulli arms without delay.
         """
-        if self.means is None or not isinstance(self._setting.environment, BernoulliArms):
+        bernoulli = isinstance(self._setting.environment, BernoulliArms)
+        if self.means is None or not (bernoulli and self._setting._prompt):
             return None
         gaps = gaps_of(self.means)
         slope = 8 * (1 / gaps[gaps > 0]).sum()

@@ -71,10 +71,22 @@ def _rounds_left(job: Job, horizon: int) -> int:
 
 
 @overload
-def simulate(policy: Policy, *args: Any, **keywords: Any) -> Result: ...
-@overload
-def simulate(policy: Mapping[Any, Policy], *args: Any, **keywords: Any) -> Comparison: ...
 def simulate(
+    policy: Policy,
+    environment: Environment | Delayed,
+    horizon: int,
+    n_runs: int = 1,
+    **options: Any,
+) -> Result: ...
+@overload
+def simulate(
+    policy: Mapping[Any, Policy],
+    environment: Environment | Delayed,
+    horizon: int,
+    n_runs: int = 1,
+    **options: Any,
+) -> Comparison: ...
+def simulate(  # type: ignore[misc]
     policy: Policy | Mapping[Any, Policy],
     environment: Environment | Delayed,
     horizon: int,

@@ -43,7 +43,7 @@ def mask_scores(scores: np.ndarray, allowed: np.ndarray, size: int) -> float:
 
 
 @helper(inline=False)
-def _tied_arm(scores: np.ndarray, best: float, rank: int) -> int:
+def tied_arm(scores: np.ndarray, best: float, rank: int) -> int:
     """The arm that has `rank` others before it among those that score `best`."""
     first = 0
     while True:
@@ -69,7 +69,7 @@ def best_arm(
         arm += (first + simd.trailing_zeros(tied)) * (tied != 0)
     if n_tied == 1:
         return arm, 1.0
-    return _tied_arm(scores, best, streams.below(key, t, n_tied)), 1.0 / n_tied
+    return tied_arm(scores, best, streams.below(key, t, n_tied)), 1.0 / n_tied
 
 
 @helper

@@ -5,8 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.kernels import streams
-from fastml.kernels.bandits.choice import COUNT, TOTAL, best_arm, mask_scores, record, weighted_arm
+from fastml.kernels import simd, streams
+from fastml.kernels.bandits.choice import (
+    COUNT,
+    LANES,
+    TOTAL,
+    best_arm,
+    mask_scores,
+    record,
+    tied_arm,
+    weighted_arm,
+)
 from fastml.kernels.bandits.variates import all_beta_odds, normal
 from fastml.kernels.jit import variant
 
@@ -59,7 +68,7 @@ class NormalSampler(NamedTuple):
 
 @variant
 class Dithered(NamedTuple):
-    """Epsilon-greedy. An unplayed arm has an infinite mean. `scores` end up as probabilities."""
+    """Epsilon-greedy. An unplayed arm has an infinite mean."""
 
     epsilon: float
     decay: float  # the rewards after which epsilon has halved
@@ -70,19 +79,16 @@ class Dithered(NamedTuple):
     scores: np.ndarray
 
     def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
-        scores = self.scores
-        for arm in range(self.n_arms):
-            scores[arm] = self.means[arm]
-        best = mask_scores(scores, allowed, self.n_arms)
-        n_allowed, n_best = 0, 0
-        for arm in range(self.n_arms):
-            n_allowed += allowed[arm] > 0.0
-            n_best += scores[arm] == best
+        scores, counted = self.scores, simd.full(0.0)
+        for first in range(0, self.n_arms, LANES):
+            simd.store(scores, first, simd.load(self.means, first))
+            counted += simd.load(allowed, first)
+        arm, greedy = best_arm(scores, allowed, self.n_arms, key, 3 * t)
+        n_allowed, best = simd.total(counted), scores[arm]
         epsilon = self.epsilon / (1.0 + self.clock[0] / self.decay)
-        share, bonus = epsilon / n_allowed, (1.0 - epsilon) / n_best
-        for arm in range(self.n_arms):
-            scores[arm] = share * allowed[arm] + bonus * (scores[arm] == best)
-        return weighted_arm(scores, self.n_arms, key, t)
+        if streams.uniform(key, 3 * t + 1) < epsilon:
+            arm = tied_arm(allowed, 1.0, streams.below(key, 3 * t + 2, int(n_allowed)))
+        return arm, epsilon / n_allowed + (1.0 - epsilon) * greedy * (scores[arm] == best)
 
     def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
         self.clock[0] += 1.0

@@ -114,7 +114,7 @@ class Shortcut(NamedTuple):
             index = simd.where(own, -np.inf, simd.load(self.policy.scores, first))
             now = simd.maximum(index, now)
             later = simd.maximum(index + simd.load(self.slopes, first) * rise, later)
-        return simd.largest(now), simd.largest(later)
+        return simd.largest(now), simd.largest(simd.maximum(later, now))  # a slope can be 0 / 0
 
     def persist(self, world: Any, run: Run, arm: int, reward: float, t: int, stop: int) -> int:
         """Learn the `reward` of round `t`, and play on while `arm` leads. Returns the rounds."""

@@ -60,6 +60,7 @@ def test_policies_rank_as_theory_says():
     results = simulate(policies, BernoulliArms([0.1, 0.05, 0.02]), 30_000, 30, random_state=0)
     regrets = [result.regret[:, -1].mean() for result in results.values()]
     assert regrets == sorted(regrets) and regrets[1] < 2 * results["KLUCB"].lower_bound[-1]
+    assert (results["Uniform"].recommended == 0).all()
     assert regrets[-1] == pytest.approx(30_000 * 0.13 / 3, rel=0.01)
 
 
@@ -252,6 +253,20 @@ def test_a_users_policy_plays_as_the_built_in_one():
     own, built_in = simulate(policies, BernoulliArms([0.3, 0.5, 0.5]), 5000, 5).values()
     np.testing.assert_array_equal(own.regret, built_in.regret)
     np.testing.assert_array_equal(own.pulls, built_in.pulls)
+
+
+def test_a_users_random_policy_runs_live_with_true_probabilities():
+    class OwnThompson(bandits.CustomPolicy):
+        def score(self, stats, x, t, random):
+            return random.beta(1 + stats[0], 1 + stats[1]) + 0 * random.uniform() * x[0]
+
+        def learn(self, stats, x, reward):
+            stats[0 if reward else 1] += 1
+
+    agent = Agent(OwnThompson(), ["a", "b"], random_state=0)
+    agent.update("a", 1, context=[1])
+    choice = agent.choose([1])
+    assert choice.probability == pytest.approx({"a": 2 / 3, "b": 1 / 3}[choice.arm], abs=0.007)
 
 
 def test_a_users_mistakes_are_caught_before_compiling():
