@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 Seed = int | np.random.Generator | np.random.RandomState | None
 
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_USABLE = 0x101  # the flags of a C-contiguous and aligned array
 
 
 def integer(name: str, value: Any, low: int = 1, high: int = 2**62) -> int:
@@ -93,6 +94,14 @@ def floats(
 
     The values are not looked at. An array that is already usable is not copied.
     """
+    if (
+        type(value) is np.ndarray
+        and value.dtype is _FLOATS[0]
+        and (dtype is None or dtype is np.float64)
+        and ndim in (None, value.ndim)
+        and value.flags.num & _USABLE == _USABLE
+    ):
+        return value
     values = array(name, value, ndim)
     if values.dtype.kind not in "fiubO":
         raise TypeError(f"{name} must hold real numbers, got dtype {values.dtype}")

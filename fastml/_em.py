@@ -1,6 +1,5 @@
 """The one EM driver: the stopping rule, and the choice among several starts."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import Protocol
@@ -8,21 +7,27 @@ from typing import Protocol
 from fastml._parallel import map_chunks, stop_if_cancelled
 from fastml._progress import Progress
 from fastml._training import Callback, Record, Run, Step, train
+from fastml.kernels.convergence import has_converged
 
 
 class Learner(Protocol):
     """Parameters under EM."""
 
-    def iterate(self) -> Record:
-        """Take an E-step and an M-step. The record's "objective" is that before the step."""
+    def iterate(self, most: int, previous: float, tol: float) -> list[Record]:
+        """Take an E-step and an M-step, and return a record with the "objective" before them.
+
+        A learner may go on for up to `most` iterations, if it stops once `has_converged`.
+        """
 
 
-def _steps(learner: Learner, tol: float) -> Iterator[Step]:
-    previous = -math.inf
-    while True:
-        record = learner.iterate()
-        yield Step(record, "converged" if abs(record["objective"] - previous) < tol else None)
-        previous = record["objective"]
+def _steps(learner: Learner, max_iter: int, tol: float, one_by_one: bool) -> Iterator[Step]:
+    previous, left = -math.inf, max_iter
+    while left:
+        stop_if_cancelled()
+        for record in learner.iterate(1 if one_by_one else left, previous, tol):
+            objective = record["objective"]
+            yield Step(record, "converged" if has_converged(objective, previous, tol) else None)
+            previous, left = objective, left - 1
 
 
 def best_start(
@@ -41,8 +46,7 @@ def best_start(
         return 0
 
     def trial(index: int) -> float:
-        for step in itertools.islice(_steps(start(index), tol), max_iter):
-            stop_if_cancelled()
+        for step in _steps(start(index), max_iter, tol, False):
             if step.stop:
                 break
         bar.advance()
@@ -63,4 +67,6 @@ def run_em(
     callback: Callback | None,
 ) -> Run:
     """Iterate until the objective changes by less than `tol`."""
-    return train(_steps(learner, tol), max_iter, label, progress, callback)
+    return train(
+        _steps(learner, max_iter, tol, callback is not None), max_iter, label, progress, callback
+    )

@@ -6,11 +6,16 @@ from fastml import _checks
 from fastml._parallel import spans
 from fastml._workspace import scratch
 from fastml.kernels.gaussian import components, panels
-from fastml.kernels.gaussian.components import Components, Prior
+from fastml.kernels.gaussian.components import WEIGHT, Components, Prior, Update
 
 COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
 
 _NO_SHARES = np.empty((0, 0))
+
+
+def as_rows(X: np.ndarray) -> np.ndarray:
+    """Checked samples as the kernels take them."""
+    return _checks.frozen(_checks.floats("X", X))
 
 
 def matrix_rows(covariance_type: str, n_features: int) -> int:
@@ -63,10 +68,10 @@ def moments(X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n_features = X.shape[1]
     gaussian = Gaussians(np.zeros((1, n_features)), np.ones((1, 1, n_features)))
     for _ in range(2):  # the second pass is centred, so a large offset costs no digits
-        statistics = np.zeros(gaussian.size)
+        statistics = np.zeros(gaussian.shape)
         for start, stop in spans(len(X), 1 << 16):
             gaussian.add(X[start:stop], np.ones((stop - start, 1)), statistics)
-        counts, first, second = gaussian.split(statistics)[0][0]
+        counts, first, second = statistics[0, WEIGHT:]
         move = first / np.maximum(counts, 1)
         gaussian.components.means[0] += move
     return gaussian.components.means[0], np.maximum(second / np.maximum(counts, 1) - move**2, 0)
@@ -81,10 +86,7 @@ def flat_prior(n_components: int, n_groups: int, rows: int, floor: np.ndarray) -
 
 
 class Gaussians:
-    """Components in consecutive mixtures of `n_mix`. It owns its arrays and updates them in place.
-
-    Statistics travel as one flat array of `size` numbers, so that they can simply be added.
-    """
+    """Components in consecutive mixtures of `n_mix`. Their arrays are updated in place."""
 
     def __init__(
         self,
@@ -96,88 +98,51 @@ class Gaussians:
         n = len(means)
         self.weights = np.ones((n, 1)) if weights is None else weights  # (n_mixtures, n_mix)
         self.components = Components(means, covariances, np.empty_like(covariances), np.empty(n))
-        self._shape = (n, 2 + covariances.shape[1], means.shape[1])
-        self.size = n * (self._shape[1] * self._shape[2] + 1)
+        self.shape = (n, 3 + covariances.shape[1], means.shape[1])  # of the statistics
         self.factorise(name)
 
     def factorise(self, name: str = "the covariance") -> None:
         """Bring what is derived from the parameters up to date."""
-        if (k := components.factorise(self.components, self.weights.ravel())) >= 0:
+        if (k := components.factorise(self.components, self.weights)) >= 0:
             _checks.finite("the means", self.components.means)
             raise ValueError(f"{name} must be finite and positive definite; component {k} is not")
 
-    def split(self, statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The moments of each component, and its total weight."""
-        n = self._shape[0]
-        return statistics[n:].reshape(self._shape), statistics[:n]
-
-    def _panels(self) -> panels.Panels:
-        n = self._shape[2]
-        rows = scratch("gaussian panels", 2 * n + self.weights.shape[1] + 4, panels.PANEL)
-        gaps = scratch("gaussian gaps", self._shape[1] + 1, n)
+    def panels(self, private: bool = False) -> panels.Panels:
+        """Scratch space: this thread's, or new if `private`."""
+        (_, n_rows, n), n_mix = self.shape, self.weights.shape[1]
+        shapes = (2 * n + n_mix + 4, panels.PANEL), (n_rows, n)
+        rows, gaps = (
+            map(np.zeros, shapes)
+            if private
+            else (scratch("gaussian panels", *shapes[0]), scratch("gaussian gaps", *shapes[1]))
+        )
         return panels.Panels(rows[:n], rows[n : 2 * n + 1], rows[2 * n + 1 :], gaps)
 
     def score(self, X: np.ndarray, out: np.ndarray, shares: np.ndarray = _NO_SHARES) -> None:
         """Write each mixture's log density to `out`, and each component's part to `shares`."""
-        rows = _checks.frozen(_checks.floats("X", X))
-        panels.score(self.components, rows, self._panels(), out, shares)
+        panels.score(self.components, as_rows(X), self.panels(), out, shares)
 
     def add(
         self, X: np.ndarray, weights: np.ndarray, statistics: np.ndarray, measure: bool = False
     ) -> float:
         """Add rows with a weight for each mixture. If `measure`, returns their log-likelihood."""
-        rows, (sums, masses) = _checks.frozen(_checks.floats("X", X)), self.split(statistics)
+        mixing = measure or self.weights.shape[1] > 1
         return panels.accumulate(
-            self.components, rows, weights, self._panels(), sums, masses, measure
+            self.components, as_rows(X), weights, self.panels(), statistics, mixing
         )
 
-    def reestimate(
-        self,
-        statistics: np.ndarray,
-        prior: Prior,
-        spherical: bool,
-        means: bool = True,
-        covariances: bool = True,
-        recentre: bool = True,
-    ) -> None:
-        """The M-step, to be followed by `factorise`.
+    def reestimate(self, statistics: np.ndarray, prior: Prior, update: Update) -> None:
+        """The M-step, to be followed by `factorise`."""
+        if not components.reestimate(self.components, prior, statistics, update):
+            self.raise_to(prior.floor)
 
-        Unless `recentre`, covariances are taken about the old means: a conditional maximisation
-        with the same fixed points.
-        """
-        sums, own = self.split(statistics)[0], self.components
-        if means and recentre:
-            components.reestimate_means(own, prior, sums, True)
-        if covariances and not components.reestimate_covariances(own, prior, sums, spherical):
-            self._raise_to(prior.floor)
-        if means and not recentre:
-            components.reestimate_means(own, prior, sums, False)
-
-    def _raise_to(self, floor: np.ndarray) -> None:
+    def raise_to(self, floor: np.ndarray) -> None:
         """Clip eigenvalues in units of the floor: the likeliest matrices that stay above it."""
         covariances, units = self.components.covariances, np.outer(*[np.sqrt(floor)] * 2)
-        if units.all() and np.isfinite(covariances).all():
+        if covariances.shape[1] > 1 and units.all() and np.isfinite(covariances).all():
             values, vectors = np.linalg.eigh(covariances / units)
             lift = (vectors * np.maximum(1 - values, 0)[:, None]) @ vectors.swapaxes(1, 2)
             covariances += (lift + lift.swapaxes(1, 2)) / 2 * units
-
-    def log_prior(self, prior: Prior) -> float:
-        """The log density of `prior` at the current parameters, up to a constant."""
-        means, _, whiteners, _ = self.components
-        offsets = (means - prior.means) * np.sqrt(prior.mean_weights)
-        shared = whiteners[:: len(means) // len(prior.scatters)]
-        if whiteners.shape[1] == 1:
-            white, diagonal = whiteners[:, 0] * offsets, shared[:, 0]
-            trace = (shared**2 * prior.scatters).sum()
-        else:
-            white, diagonal = (
-                np.einsum("kab,kb->ka", whiteners, offsets),
-                np.einsum("kaa->ka", shared),
-            )
-            trace = (shared @ prior.scatters * shared).sum()
-        return float(
-            (prior.scatter_weights * np.log(diagonal)).sum() - ((white**2).sum() + trace) / 2
-        )
 
     def draw(self, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """One sample from each of the components `which`."""

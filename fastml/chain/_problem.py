@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fastml import _checks
-from fastml._parallel import map_chunks
+from fastml._parallel import map_chunks, stop_if_cancelled
 from fastml._progress import Progress
 from fastml._sequences import groups
 from fastml._workspace import scratch
@@ -62,6 +62,7 @@ class Problem(NamedTuple):
     offsets: np.ndarray
     n_jobs: int | None = None
     progress: Progress | None = None  # counts steps
+    factors: messages.Factors | None = None  # the chain as weights, if the caller has them
 
     @property
     def block_steps(self) -> int:
@@ -73,7 +74,10 @@ class Problem(NamedTuple):
 
     def advance(self, n_steps: int) -> None:
         """Count `n_steps` as done. This is where a cancelled task ends."""
-        (self.progress or _UNSEEN).advance(n_steps)
+        if self.progress is None:
+            stop_if_cancelled()
+        else:
+            self.progress.advance(n_steps)
 
     def map_tasks(
         self, task: Callable[[list[tuple[int, int]], int | None], Result], least_steps: int = 0
@@ -99,9 +103,6 @@ class Problem(NamedTuple):
             return task(blocks, None if dominant else 1)
 
         return map_chunks(run, shares, self.n_jobs)
-
-
-_UNSEEN = Progress("", 0, show=False)
 
 
 def watch(

@@ -12,6 +12,7 @@ from fastml.chain._problem import Problem
 from fastml.kernels import simd
 from fastml.kernels.chain.links import BACKWARD, FORWARD
 from fastml.kernels.chain.messages import Factors
+from fastml.kernels.chain.posteriors import add_openings
 from fastml.kernels.chain.unary import unpad_rows
 
 _KEPT_CELLS = 1 << 24  # messages of a long sequence are kept up to this many, else computed twice
@@ -68,11 +69,8 @@ class _Sums:
         marginals = block.marginals(forward, backward)
         if len(self.counts):
             block.count(backward, scales, marginals, self.counts)
-            if opens and len(block.offsets) == 2:
-                self.starts += marginals[0]
-            elif opens:
-                firsts = block.offsets[:-1][block.offsets[:-1] < block.offsets[1:]]
-                self.starts += np.ones(len(firsts)) @ marginals.take(firsts - block.begin, axis=0)
+            if opens:
+                add_openings(block.offsets, marginals, self.starts)
         skip = 0 if opens else 1
         self.sink.add(block.begin + skip, marginals[skip:], self.statistics)
 
@@ -152,7 +150,7 @@ class _LongSequence:
 
 def log_partitions(problem: Problem) -> np.ndarray:
     """The log of the summed weights of all paths, for each sequence."""
-    factors, out = weigh(problem.chain), np.empty(len(problem.offsets) - 1)
+    factors, out = problem.factors or weigh(problem.chain), np.empty(len(problem.offsets) - 1)
 
     def task(blocks: list[tuple[int, int]], n_jobs: int | None) -> None:
         for first, stop in blocks:
@@ -171,7 +169,7 @@ def log_partitions(problem: Problem) -> np.ndarray:
 def smooth(problem: Problem, sink: Sink, count: bool) -> Smoothed:
     """Hand every step's marginal to `sink` and, if `count`, sum the expected transitions."""
     chain = problem.chain
-    factors, out = weigh(chain), np.empty(len(problem.offsets) - 1)
+    factors, out = problem.factors or weigh(chain), np.empty(len(problem.offsets) - 1)
     n_padded = chain.ends.shape[1]
     counts = np.zeros((len(chain.links) if count else 0, n_padded, n_padded))
 

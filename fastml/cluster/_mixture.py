@@ -17,7 +17,7 @@ from fastml._parallel import map_chunks, spans, stop_if_cancelled
 from fastml._training import Callback, Record
 from fastml._workspace import scratch
 from fastml.cluster._partition import partition
-from fastml.kernels.gaussian.components import SECOND, WEIGHT
+from fastml.kernels.gaussian.components import MASS, SECOND, WEIGHT, Update
 
 _STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 _SLICE_WORK = 1 << 21  # multiply-adds in one call of a kernel
@@ -29,14 +29,14 @@ def _map_rows(
     gaussians: _gaussians.Gaussians,
     n_jobs: int | None,
     work: Callable[[slice, np.ndarray], object],
-    size: int = 0,
+    shape: tuple[int, ...] = (0,),
 ) -> np.ndarray:
-    """Call ``work(rows, sums)`` on every slice of `X`, and return the total of the `size` sums."""
+    """Call ``work(rows, sums)`` on every slice of `X`, and return the total of the sums."""
     per_row = gaussians.components.covariances.size + 20 * len(gaussians.components.means)
     slices = spans(len(X), max(512, _SLICE_WORK // per_row // 128 * 128))
 
     def chunk(span: tuple[int, int]) -> np.ndarray:
-        sums = np.zeros(size)
+        sums = np.zeros(shape)
         for start, stop in slices[slice(*span)]:
             stop_if_cancelled()
             work(slice(start, stop), sums)
@@ -67,31 +67,27 @@ class _Mixing:
         def add(rows: slice, sums: np.ndarray) -> None:
             apart.add(self.X[rows], shares(rows), sums)
 
-        self._maximise(_map_rows(self.X, apart, self.n_jobs, add, apart.size))
+        self._maximise(_map_rows(self.X, apart, self.n_jobs, add, apart.shape))
 
-    def _maximise(self, statistics: np.ndarray) -> None:
-        gaussians = self.gaussians
-        sums, masses = gaussians.split(statistics)
+    def _maximise(self, sums: np.ndarray) -> None:
+        gaussians, spherical = self.gaussians, self.kind == "spherical"
+        gaussians.reestimate(sums, self.prior, Update(True, False, spherical, True))
         squares = sums[:, SECOND] if self.rows == 1 else np.einsum("kff->kf", sums[:, SECOND:])
-        spread = self.added * sums[:, WEIGHT]
-        gaussians.reestimate(statistics, self.prior, self.kind == "spherical", covariances=False)
-        squares[...] = np.maximum(squares, 0) + spread
-        gaussians.reestimate(statistics, self.prior, self.kind == "spherical", means=False)
-        masses = masses + 10 * np.finfo(float).eps
+        squares[...] = np.maximum(squares, 0) + self.added * sums[:, WEIGHT]
+        gaussians.reestimate(sums, self.prior, Update(False, True, spherical, True))
+        masses = sums[:, MASS, 0] + 10 * np.finfo(float).eps
         gaussians.weights[0] = masses / masses.sum()
         gaussians.factorise("with this reg_covar, every covariance")
 
-    def iterate(self) -> Record:
-        gaussians = self.gaussians
+    def iterate(self, most: int, previous: float, tol: float) -> list[Record]:
+        gaussians, totals = self.gaussians, []
 
         def add(rows: slice, sums: np.ndarray) -> None:
-            ones = scratch("ones", rows.stop - rows.start, 1)
-            ones.fill(1.0)
-            sums[-1] += gaussians.add(self.X[rows], ones, sums[:-1], measure=True)
+            ones = np.ones((rows.stop - rows.start, 1))
+            totals.append(gaussians.add(self.X[rows], ones, sums, measure=True))
 
-        sums = _map_rows(self.X, gaussians, self.n_jobs, add, gaussians.size + 1)
-        self._maximise(sums[:-1])
-        return {"objective": sums[-1] / len(self.X)}
+        self._maximise(_map_rows(self.X, gaussians, self.n_jobs, add, gaussians.shape))
+        return [{"objective": math.fsum(totals) / len(self.X)}]  # exact, so in any order
 
 
 class GaussianMixture(DensityMixin, BaseEstimator):

@@ -18,8 +18,8 @@ from fastml.kernels import simd
 from fastml.kernels.chain.links import layout
 from fastml.kernels.chain.messages import Evidence, weigh_evidence
 from fastml.kernels.chain.unary import look_up_rows
-from fastml.kernels.distributions import reestimate
 from fastml.kernels.hmm import discrete
+from fastml.kernels.hmm.families import SymbolFamily
 
 _EMBEDDING = 12  # dimensions of the random points that stand for symbols when they are clustered
 
@@ -29,50 +29,62 @@ def _count_symbols(parameters: Parameters) -> int:
     return _checks.integer("the number of columns of emissionprob_", table.shape[1])
 
 
+def _tabulate(table: np.ndarray) -> np.ndarray:
+    rows = simd.aligned((table.shape[1] + 1, layout(len(table))[0]))
+    discrete.tabulate(table, rows)
+    return rows
+
+
 class CategoricalEmissions(Emissions):
     """A table with a row of scores for each symbol, which the chain reads in place."""
 
-    def __init__(self, model: Any, parameters: Parameters, n_states: int, values: Any) -> None:
+    def __init__(self, model: Any, parameters: Parameters, n_states: int) -> None:
         n_symbols = _count_symbols(parameters)
         self.table = distributions(
             "emissionprob_", parameters["emissionprob_"], n_states, n_symbols
         )
-        self.codes, self.symbols = model._columns(), values
         self.shape = (n_symbols + 1, layout(n_states)[0])
-        if values is not None:
-            self._tabulate()
+        self._derived: dict[str, Any] = {}  # made when first needed, and shared with every view
 
-    def _tabulate(self) -> None:
-        table, n_symbols, self.keys = self.table, self.table.shape[1], self.symbols
-        if 4 * len(self.symbols) < n_symbols:  # a short text needs few of the words
-            n_steps, missing = len(self.symbols), self.symbols.astype(np.int64) == n_symbols
-            table = table.take(self.symbols, axis=1, mode="clip")
-            self.keys = np.where(missing, n_steps, np.arange(n_steps))
-        self.rows = simd.aligned((table.shape[1] + 1, self.shape[1]))
-        discrete.tabulate(table, self.rows)
-        self.weighed: tuple[np.ndarray, np.ndarray] | None = None
+    def _rows(self) -> np.ndarray:
+        if "rows" not in self._derived:
+            self._derived["rows"] = _tabulate(self.table)
+        return self._derived["rows"]
+
+    def _is_short(self) -> bool:
+        """Whether the text needs too few of the words for a table of them all to pay."""
+        return "rows" not in self._derived and 100 + 4 * len(self.values) < self.shape[0]
+
+    def block(self, start: int, stop: int) -> np.ndarray:
+        return _checks.indices(self.values[start:stop])
 
     def scores(self, start: int, stop: int, out: np.ndarray) -> None:
-        look_up_rows(self.rows, _checks.indices(self.keys[start:stop]), out)
+        symbols = self.block(start, stop)
+        if self._is_short():
+            out[:] = _tabulate(self.table.take(symbols, axis=1, mode="clip"))[:-1]
+            out[symbols == self.table.shape[1]] = 0.0
+        else:
+            look_up_rows(self._rows(), symbols, out)
 
     def evidence(self, start: int, stop: int, n_states: int) -> Evidence:
-        if self.weighed is None:
-            weighed = simd.aligned(self.rows.shape), np.empty(len(self.rows))
-            weigh_evidence(self.rows, n_states, *weighed)
-            self.weighed = weighed
-        weights, shifts = self.weighed
-        return Evidence(self.rows, weights, shifts, _checks.indices(self.keys[start:stop]))
+        if self._is_short():
+            return super().evidence(start, stop, n_states)
+        rows = self._rows()
+        if "weights" not in self._derived:
+            weighed = simd.aligned(self.shape), np.empty(len(rows))
+            weigh_evidence(rows, n_states, *weighed)
+            self._derived["weights"] = weighed
+        weights, shifts = self._derived["weights"]
+        return Evidence(rows, weights, shifts, self.block(start, stop))
 
     def add(self, start: int, marginals: np.ndarray, statistics: np.ndarray) -> None:
-        symbols = _checks.indices(self.symbols[start : start + len(marginals)])
-        discrete.count_symbols(symbols, marginals, statistics)
+        discrete.count_symbols(self.block(start, start + len(marginals)), marginals, statistics)
 
-    def reestimate(self, statistics: np.ndarray, prior: Any, free: Container[str]) -> float:
-        if "emissionprob_" not in free:
-            return 0.0
-        log_prior = reestimate(np.ascontiguousarray(statistics.T), prior, self.table)
-        self._tabulate()
-        return log_prior
+    def family(self, prior: Any, free: Container[str]) -> SymbolFamily:
+        return SymbolFamily(self.table, self._rows(), prior, "emissionprob_" in free)
+
+    def refresh(self, repair: bool) -> None:
+        self._derived.pop("weights", None)
 
     def parameters(self) -> Parameters:
         return {"emissionprob_": self.table}
@@ -81,8 +93,7 @@ class CategoricalEmissions(Emissions):
         return self.table
 
     def draw(self, states: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        columns = draw_from(self.table, states, rng)[:, None]
-        return columns if self.codes is None else _alphabet.names_of(self.codes)[columns]
+        return draw_from(self.table, states, rng)[:, None]
 
 
 class CategoricalHMM(BaseHMM):
@@ -247,6 +258,9 @@ class CategoricalHMM(BaseHMM):
         usual = counts.mean(axis=0) + 1e-3 * counts.mean() + 1e-300
         counts += 0.3 * usual * rng.uniform(0.5, 1.5, counts.shape)
         return {"emissionprob_": counts / counts.sum(axis=1, keepdims=True)}
+
+    def _drawn(self, values: np.ndarray) -> np.ndarray:
+        return self.symbols_[values]
 
     def _count_free(self, n_states: int) -> int:
         return n_states * (_count_symbols(self._parameters()) - 1)

@@ -13,17 +13,17 @@ from fastml._em import best_start, run_em
 from fastml._estimator import atomic, require_fitted
 from fastml._parallel import check_n_jobs
 from fastml._training import Callback, Record
-from fastml.chain._decoding import require_possible
 from fastml.chain._problem import Problem
-from fastml.chain._smoothing import smooth
 from fastml.hmm import _alphabet, _starts
+from fastml.hmm._baum_welch import BaumWelch
 from fastml.hmm._inference import Inference, pinned
 from fastml.hmm._observations import Observations, read_symbols
-from fastml.hmm._parameters import Emissions, Markov, Parameters, extra_counts
+from fastml.hmm._parameters import Markov, Parameters, extra_counts
+from fastml.kernels.hmm.em import maximise_emissions
 
 _STARTS = 10
 _TRIAL_ITERATIONS, _TRIAL_GAIN = 100, 1e-5  # a start's trial ends there; the gain is for each step
-_THREADED_CELLS = 20_000  # an iteration over fewer scores is mostly Python, and threads would queue
+_THREADED_CELLS = 500  # a trial over fewer scores is mostly Python, and threads would queue
 _UNCOUNTED = 1e-10  # given to starts and transitions that labelled data never shows
 
 
@@ -33,25 +33,6 @@ class Monitor(NamedTuple):
     history: list[float]
     iter: int
     converged: bool
-
-
-class BaumWelch:
-    """One run of EM."""
-
-    def __init__(
-        self, markov: Markov, emissions: Emissions, problem: Problem, priors: Any, free: list[str]
-    ) -> None:
-        self.markov, self.emissions, self.problem = markov, emissions, problem
-        self.priors, self.free = priors, free
-
-    def iterate(self) -> Record:
-        sums = smooth(self.problem, self.emissions, count=True)
-        log_likelihood = float(sums.log_partitions.sum())
-        if log_likelihood == -math.inf:
-            require_possible(self.problem, sums.log_partitions)
-        log_prior = self.markov.reestimate(sums, self.priors, self.free)
-        log_prior += self.emissions.reestimate(sums.statistics, self.priors[2], self.free)
-        return {"log_likelihood": log_likelihood, "objective": log_likelihood + log_prior}
 
 
 class BaseHMM(Inference):
@@ -100,10 +81,11 @@ class BaseHMM(Inference):
         self, guess: _starts.Guess, alike: Parameters, prior: Any, rng: np.random.Generator
     ) -> Parameters:
         """The emission parameters that suit `guess`."""
-        emissions = self._EMISSIONS(self, alike, len(guess.transmat), guess.values)
+        emissions = self._EMISSIONS(self, alike, len(guess.transmat)).over(guess.values)
         statistics = np.zeros(emissions.shape)
         emissions.add(0, guess.weights, statistics)
-        emissions.reestimate(statistics, prior, alike)
+        ready = maximise_emissions(emissions.family(prior, alike), statistics)[1]
+        emissions.refresh(repair=not ready)
         return emissions.parameters()
 
     def _counting_suffices(self, values: np.ndarray) -> bool:
@@ -167,8 +149,7 @@ class BaseHMM(Inference):
         return _alphabet.encode("states", values, codes, n_states, False), n_states
 
     def _report(self, n_iter: int, record: Record) -> bool | None:
-        if self.verbose:
-            print(f"{n_iter:10d} {record['log_likelihood']:18.8f}", file=sys.stderr)
+        print(f"{n_iter:10d} {record['log_likelihood']:18.8f}", file=sys.stderr)
         return None if self.callback is None else self.callback(n_iter, record)
 
     @atomic
@@ -209,7 +190,10 @@ class BaseHMM(Inference):
                 guess = _starts.guess(data, known, n, index, self._embed, rng)
                 values.update(self._estimate(guess, alike, prior, rng), transmat_=guess.transmat)
             values.update(given)
-            markov, emissions = Markov(values, n), self._EMISSIONS(self, values, n, data.values)
+            markov, emissions = (
+                Markov(values, n),
+                self._EMISSIONS(self, values, n).over(data.values),
+            )
             source = emissions if known is None else pinned(emissions, known, n)
             problem = Problem(markov.chain, source, data.offsets, check_n_jobs(n_jobs))
             return BaumWelch(markov, emissions, problem, priors, free)
@@ -227,7 +211,8 @@ class BaseHMM(Inference):
             self.progress,
         )
         learner, label = start(index, self.n_jobs), type(self).__name__
-        run = run_em(learner, 1 if counted else n_iter, tol, label, self.progress, self._report)
+        report = self._report if self.verbose else self.callback
+        run = run_em(learner, 1 if counted else n_iter, tol, label, self.progress, report)
         assigned = set(given) - set(self.__dict__.get("_learned", ())) - set(free)
         self.__dict__.update(learner.markov.parameters(), **learner.emissions.parameters())
         self._learned = [name for name in self._LETTERS.values() if name not in assigned]

@@ -21,7 +21,7 @@ from fastml.hmm._gaussian_emissions import (
 from fastml.hmm._observations import Observations, read_rows
 from fastml.hmm._parameters import Parameters, extra_counts, spread
 from fastml.hmm._starts import Guess, standardised
-from fastml.kernels.gaussian.components import Prior
+from fastml.kernels.gaussian.components import Prior, Update
 
 _FLOOR = 1e-9  # of a feature's variance over all the data
 
@@ -44,6 +44,9 @@ class _GaussianFamily(BaseHMM):
     def _layout(self, n_states: int) -> tuple[int, ...]:
         raise NotImplementedError
 
+    def _structure(self) -> Any:
+        return self._kind(), self._layout(1)
+
     def _scatter_prior(self, layout: tuple[int, ...], n_features: int) -> tuple[Any, Any]:
         """The prior's scatter in the compact shape, and its weight for each variance or matrix."""
         raise NotImplementedError
@@ -65,9 +68,10 @@ class _GaussianFamily(BaseHMM):
         scatters = _gaussians.expand("the prior", scatter, kind, layout, n_features)[::step].copy()
         weights = np.zeros((n // step, n_features)) + np.reshape(weight, (n // step, -1))
         prior = Prior(means.reshape(n, -1), mean_weights.reshape(n, -1), scatters, weights, floor)
-        informative = bool(mean_weights.any() or scatters.any() or weights.any())
-        counts = extra_counts("weights_prior", getattr(self, "weights_prior", 1.0), *layout)
-        return MixturePrior(prior, informative, counts)
+        counts = extra_counts(
+            "weights_prior", getattr(self, "weights_prior", 1.0), layout[0], n // layout[0]
+        )
+        return MixturePrior(prior, counts)
 
     def _prepare(self, values: np.ndarray, n_states: int) -> tuple[Parameters, Any]:
         kind, layout, n_features = self._kind(), self._layout(n_states), values.shape[1]
@@ -286,11 +290,13 @@ class GMMHMM(_GaussianFamily):
             own = np.flatnonzero(states == state)
             shares[own, state, partition(points[own], layout[1], 10, _checks.stream_key(rng))] = 1
         shares *= guess.weights[:, :n_states, None]
-        emissions = GaussianEmissions(self, alike, n_states, None)
+        emissions = GaussianEmissions(self, alike, n_states)
         parts = _gaussians.Gaussians(*emissions.gaussians.components[:2])  # the same arrays
-        statistics = np.zeros(parts.size)
+        statistics = np.zeros(parts.shape)
         parts.add(guess.values, shares.reshape(len(points), -1), statistics)
-        parts.reestimate(statistics, prior.gaussians, self._kind() == "spherical")
+        parts.reestimate(
+            statistics, prior.gaussians, Update(True, True, self._kind() == "spherical", True)
+        )
         return emissions.parameters()
 
     def _counting_suffices(self, values: np.ndarray) -> bool:

@@ -8,13 +8,12 @@ import numpy as np
 from fastml import _checks, _gaussians
 from fastml._distributions import distributions, draw_from
 from fastml.hmm._parameters import Emissions, Parameters
-from fastml.kernels.distributions import reestimate
-from fastml.kernels.gaussian.components import Prior
+from fastml.kernels.gaussian.components import Prior, Update
+from fastml.kernels.hmm.families import GaussianFamily
 
 
 class MixturePrior(NamedTuple):
     gaussians: Prior
-    informative: bool  # whether that is more than a floor
     weights: np.ndarray  # extra counts
 
 
@@ -54,8 +53,8 @@ def as_matrices(
 class GaussianEmissions(Emissions):
     """A mixture for each state."""
 
-    def __init__(self, model: Any, parameters: Parameters, n_states: int, values: Any) -> None:
-        self.kind, self.layout, self.values = model._kind(), model._layout(n_states), values
+    def __init__(self, model: Any, parameters: Parameters, n_states: int) -> None:
+        self.kind, self.layout = model._kind(), model._layout(n_states)
         self.mixed = len(self.layout) == 2
         means = read_means(parameters, len(self.layout))
         n_features = _checks.shaped("means_", means, (*self.layout, means.shape[-1])).shape[-1]
@@ -66,7 +65,7 @@ class GaussianEmissions(Emissions):
             distributions("weights_", parameters["weights_"], *self.layout) if self.mixed else None,
             "covars_",
         )
-        self.shape = (self.gaussians.size,)
+        self.shape = self.gaussians.shape
 
     def scores(self, start: int, stop: int, out: np.ndarray) -> None:
         self.gaussians.score(self.values[start:stop], out)
@@ -74,21 +73,24 @@ class GaussianEmissions(Emissions):
     def add(self, start: int, marginals: np.ndarray, statistics: np.ndarray) -> None:
         self.gaussians.add(self.values[start : start + len(marginals)], marginals, statistics)
 
-    def reestimate(
-        self, statistics: np.ndarray, prior: MixturePrior, free: Container[str]
-    ) -> float:
-        gaussians = self.gaussians
-        log_prior = gaussians.log_prior(prior.gaussians) if prior.informative else 0.0
-        if "weights_" in free:
-            masses = gaussians.split(statistics)[1].reshape(self.layout)
-            log_prior += reestimate(masses, prior.weights, gaussians.weights)
+    def block(self, start: int, stop: int) -> np.ndarray:
+        return _gaussians.as_rows(self.values[start:stop])
+
+    def family(self, prior: MixturePrior, free: Container[str]) -> GaussianFamily:
+        own, self._floor = self.gaussians, prior.gaussians.floor
         # A mixture's covariances are taken about the old means, to follow hmmlearn's course.
-        moved = "means_" in free, "covars_" in free
-        gaussians.reestimate(
-            statistics, prior.gaussians, self.kind == "spherical", *moved, not self.mixed
+        update = Update(
+            "means_" in free, "covars_" in free, self.kind == "spherical", not self.mixed
         )
-        gaussians.factorise()
-        return log_prior
+        scratch = own.panels(private=True)
+        return GaussianFamily(
+            own.components, own.weights, scratch, *prior, update, "weights_" in free
+        )
+
+    def refresh(self, repair: bool) -> None:
+        if repair:
+            self.gaussians.raise_to(self._floor)
+            self.gaussians.factorise()
 
     def parameters(self) -> Parameters:
         means, covariances = self.gaussians.components[:2]

@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 from fastml import _checks
 from fastml._distributions import draw_from
 from fastml._parallel import check_n_jobs
+from fastml.chain._blocks import weigh
 from fastml.chain._decoding import decode, require_possible
 from fastml.chain._filtering import filter_into
 from fastml.chain._problem import Problem, Source, watch
@@ -41,6 +42,19 @@ class Sample(NamedTuple):
 
     observations: np.ndarray
     states: np.ndarray
+
+
+class _Ready(NamedTuple):
+    """A model's parameters in the form that inference reads. They are shared, so never changed."""
+
+    markov: Markov
+    emissions: Emissions
+    factors: Any
+
+
+# Checking and laying out a small model takes longer than running it on a short sequence.
+_memo: dict[Any, _Ready] = {}
+_MEMO_BYTES, _MEMO_MODELS = 1 << 15, 128
 
 
 def pinned(source: Source, states: np.ndarray, n_states: int) -> Source:
@@ -82,22 +96,49 @@ class Inference(BaseEstimator):
             message = f"This {type(self).__name__} has no {absent.args[0]}; call fit, or assign it."
             raise NotFittedError(message) from None
 
-    def _markov(self, parameters: Parameters) -> Markov:
+    def _structure(self) -> Any:
+        """The settings on which the meaning of the emission parameters depends."""
+
+    def _drawn(self, values: np.ndarray) -> np.ndarray:
+        """Sampled values as users know them."""
+        return values
+
+    def _ready(self, parameters: Parameters) -> _Ready:
+        """The checked parameters. Users may change them at any time, so the memo is by content."""
+        arrays = [_checks.floats(name, value) for name, value in parameters.items()]
         n_states = self.n_components
         if n_states is None:
-            n_states = len(_checks.array("transmat_", parameters["transmat_"], 2))
-        return Markov(parameters, _checks.integer("n_components", n_states))
+            n_states = len(_checks.array("transmat_", arrays[1], 2))
+        key = None
+        if sum([array.nbytes for array in arrays]) <= _MEMO_BYTES:
+            content = [(array.shape, array.tobytes()) for array in arrays]
+            key = (
+                self._EMISSIONS,
+                _checks.integer("n_components", n_states),
+                self._structure(),
+                *content,
+            )
+        if (ready := _memo.get(key)) is None:
+            markov = Markov(parameters, _checks.integer("n_components", n_states))
+            emissions = self._EMISSIONS(self, parameters, markov.chain.n_states)
+            ready = _Ready(markov, emissions, key and weigh(markov.chain))
+            if key is not None:
+                if len(_memo) >= _MEMO_MODELS:
+                    _memo.clear()
+                _memo[key] = ready
+        return ready
 
     def _pose(self, X: Any, lengths: ArrayLike | None) -> tuple[Problem, Observations]:
         parameters = self._parameters()
-        chain, data = self._markov(parameters).chain, self._read(X, lengths, parameters)
-        emissions = self._EMISSIONS(self, parameters, chain.n_states, data.values)
-        return Problem(chain, emissions, data.offsets, check_n_jobs(self.n_jobs)), data
+        (markov, emissions, factors), data = (
+            self._ready(parameters),
+            self._read(X, lengths, parameters),
+        )
+        source, n_jobs = emissions.over(data.values), check_n_jobs(self.n_jobs)
+        return Problem(markov.chain, source, data.offsets, n_jobs, None, factors), data
 
     def _halves(self) -> tuple[Markov, Emissions]:
-        parameters = self._parameters()
-        markov = self._markov(parameters)
-        return markov, self._EMISSIONS(self, parameters, markov.chain.n_states, None)
+        return self._ready(self._parameters())[:2]
 
     def _watch(self, infer: Callable[..., Any], problem: Problem, *arguments: Any) -> Any:
         return watch(infer, problem, type(self).__name__, self.progress, *arguments)
@@ -186,11 +227,11 @@ class Inference(BaseEstimator):
         else:
             states[0] = _checks.integer("currstate", currstate, 0, n_states - 1)
         draw_from(markov.transmat, states[:-1], rng, states[1:])
-        return Sample(emissions.draw(states, rng), self._named(states))
+        return Sample(self._drawn(emissions.draw(states, rng)), self._named(states))
 
     def get_stationary_distribution(self) -> np.ndarray:
         """The long-run share of each state. If there are several, the one `startprob_` leads to."""
-        markov = self._markov(self._parameters())
+        markov = self._halves()[0]
         # Pausing half the time removes periodicity and changes no share.
         power = (markov.transmat + np.eye(len(markov.transmat))) / 2
         for _ in range(1100):

@@ -87,7 +87,7 @@ def read_rows(X: Any, lengths: ArrayLike | None, n_features: int | None) -> Obse
         raise ValueError(f"X has {values.shape[1]} features, but needs {n_features or 'some'}")
     if values.dtype.kind == "f":
         for start, stop in spans(len(values), CHUNK):
-            if np.isinf(values[start:stop]).any():
+            if np.count_nonzero(np.isinf(values[start:stop])):
                 _checks.require("X", values, ~np.isinf(values[:stop]), "must not be infinite")
     return data
 

@@ -2,16 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Container
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fastml import _checks
 from fastml._distributions import distributions
 from fastml.chain._problem import Source
-from fastml.chain._smoothing import Sink, Smoothed
+from fastml.chain._smoothing import Sink
 from fastml.kernels.chain.links import blank_chain
-from fastml.kernels.distributions import reestimate
 from fastml.kernels.hmm import discrete
 
 Parameters = dict[str, Any]  # arrays, by the name of the model's attribute
@@ -42,32 +41,34 @@ class Markov:
         self.chain = blank_chain(n_states)
         discrete.set_chain(self.startprob, self.transmat, self.chain)
 
-    def reestimate(
-        self, sums: Smoothed, prior: tuple[np.ndarray, ...], free: Container[str]
-    ) -> float:
-        """The M-step for the parameters in `free`. Returns the log prior of the old values."""
-        log_prior = 0.0
-        if "startprob_" in free:
-            log_prior += reestimate(sums.starts[None], prior[0], self.startprob)
-        if "transmat_" in free:
-            counts = np.ascontiguousarray(sums.transitions[0])
-            log_prior += reestimate(counts, prior[1], self.transmat)
-        discrete.set_chain(self.startprob, self.transmat, self.chain)
-        return log_prior
-
     def parameters(self) -> Parameters:
         return {"startprob_": self.startprob[0], "transmat_": self.transmat}
 
 
 class Emissions(Source, Sink):
-    """A family's checked copy of its parameters, with the `values` that they are to explain."""
+    """A family's checked copy of its parameters and, from `over`, the values to explain."""
+
+    values: np.ndarray
 
     @abstractmethod
-    def __init__(self, model: Any, parameters: Parameters, n_states: int, values: Any) -> None: ...
+    def __init__(self, model: Any, parameters: Parameters, n_states: int) -> None: ...
+
+    def over(self, values: np.ndarray) -> Self:
+        """A view of the same parameters as the source of scores for `values`."""
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__, values=values)
+        return view
 
     @abstractmethod
-    def reestimate(self, statistics: np.ndarray, prior: Any, free: Container[str]) -> float:
-        """The M-step for the parameters in `free`. Returns the log prior of the old values."""
+    def block(self, start: int, stop: int) -> np.ndarray:
+        """Some of the values, as the kernels take them."""
+
+    @abstractmethod
+    def family(self, prior: Any, free: Container[str]) -> Any:
+        """The same arrays as a kernel's argument, whose M-step updates the parameters in `free`."""
+
+    def refresh(self, repair: bool) -> None:
+        """Follow an M-step, which may have asked for `repair`."""
 
     @abstractmethod
     def parameters(self) -> Parameters:

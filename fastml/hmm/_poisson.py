@@ -16,6 +16,7 @@ from fastml.hmm._parameters import Emissions, Parameters, spread
 from fastml.hmm._starts import Guess
 from fastml.kernels.chain.links import layout
 from fastml.kernels.hmm import poisson
+from fastml.kernels.hmm.families import PoissonFamily
 
 
 def _rates(parameters: Parameters) -> np.ndarray:
@@ -25,29 +26,25 @@ def _rates(parameters: Parameters) -> np.ndarray:
 class PoissonEmissions(Emissions):
     """Independent counts, with a rate for each state and feature."""
 
-    def __init__(self, model: Any, parameters: Parameters, n_states: int, values: Any) -> None:
+    def __init__(self, model: Any, parameters: Parameters, n_states: int) -> None:
         rates = _rates(parameters)
         _checks.shaped("lambdas_", rates, (n_states, max(1, rates.shape[1])))
-        self.rates, self.counts = _checks.within("lambdas_", rates, 0, 1e18).copy(), values
+        self.rates = _checks.within("lambdas_", rates, 0, 1e18).copy()
         self.shape = (2, rates.shape[1], layout(n_states)[0])
         self.table = np.empty(self.shape)
         poisson.tabulate(self.rates, self.table)
 
-    def _block(self, start: int, stop: int) -> np.ndarray:
-        return np.array(self.counts[start:stop], np.float64, order="C")
+    def block(self, start: int, stop: int) -> np.ndarray:
+        return np.array(self.values[start:stop], np.float64, order="C")
 
     def scores(self, start: int, stop: int, out: np.ndarray) -> None:
-        poisson.score(self.table, self._block(start, stop), out)
+        poisson.score(self.table, self.block(start, stop), out)
 
     def add(self, start: int, marginals: np.ndarray, statistics: np.ndarray) -> None:
-        poisson.accumulate(self._block(start, start + len(marginals)), marginals, statistics)
+        poisson.accumulate(self.block(start, start + len(marginals)), marginals, statistics)
 
-    def reestimate(self, statistics: np.ndarray, prior: Any, free: Container[str]) -> float:
-        if "lambdas_" not in free:
-            return 0.0
-        log_prior = poisson.reestimate(statistics, prior, self.rates)
-        poisson.tabulate(self.rates, self.table)
-        return log_prior
+    def family(self, prior: Any, free: Container[str]) -> PoissonFamily:
+        return PoissonFamily(self.rates, self.table, prior, "lambdas_" in free)
 
     def parameters(self) -> Parameters:
         return {"lambdas_": self.rates}

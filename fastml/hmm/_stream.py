@@ -8,7 +8,7 @@ import numpy as np
 from fastml import _checks
 from fastml.chain._decoding import require_possible
 from fastml.chain._filtering import filter_into
-from fastml.chain._problem import Source
+from fastml.chain._problem import Problem, Source
 from fastml.chain._scores import checked_scores
 from fastml.kernels.chain.links import FORWARD
 
@@ -61,11 +61,10 @@ class Stream:
         if len(data.offsets) > 2:
             raise ValueError(f"X must be one sequence, got {len(data.offsets) - 1}")
         n_steps, n_states = len(data.values), problem.chain.n_states
-        problem.chain.ends[FORWARD, :n_states] = checked_scores(
-            "the stream", self._next, (n_states,)
-        )
+        ends = problem.chain.ends.copy()
+        ends[FORWARD, :n_states] = checked_scores("the stream", self._next, (n_states,))
         source = _ThenUnobserved(problem.source, n_steps)
-        problem = problem._replace(source=source, offsets=np.array((0, n_steps + 1)))
+        problem = Problem(problem.chain._replace(ends=ends), source, np.array((0, n_steps + 1)))
         filtered = np.empty((n_steps + 1, n_states))
         totals, logs = self._model._watch(filter_into, problem, filtered)
         require_possible(problem, totals)

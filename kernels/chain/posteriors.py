@@ -162,3 +162,12 @@ def count_transitions(
                 _count_by_logs(links, marginals[t], spare[0], spare[1], counts[link])
         if n:
             _add_products(panels, n, factors.links[0, FORWARD], chain.n_states, counts[0], width)
+
+
+@kernel
+def add_openings(offsets: np.ndarray, marginals: np.ndarray, starts: np.ndarray) -> None:
+    """Add the marginal of each sequence's first step to `starts`."""
+    for s in range(len(offsets) - 1):
+        for j in range(0, len(starts) if offsets[s] < offsets[s + 1] else 0, GRAIN):
+            first = simd.load(marginals, (offsets[s] - offsets[0], j), GRAIN)
+            simd.store(starts, j, simd.load(starts, j, GRAIN) + first)

@@ -29,9 +29,21 @@ class Prior(NamedTuple):
     floor: np.ndarray  # (n_features,): the least variance
 
 
-# Statistics are (n, 2 + rows, n_features): for each feature the weight and the weighted sum of
-# deviations from the current mean, then their products (the lower triangle, if full).
-WEIGHT, FIRST, SECOND = 0, 1, 2
+class Update(NamedTuple):
+    """What an M-step changes."""
+
+    means: bool
+    covariances: bool
+    spherical: bool
+    # Otherwise covariances are taken about the old means: a conditional maximisation, with the
+    # same fixed points.
+    recentre: bool
+
+
+# Statistics are (n, 3 + rows, n_features). They hold the component's total weight in column 0; for
+# each feature, the weight of its observed values and their weighted deviations from the current
+# mean; then the products of those deviations (the lower triangle, if full).
+MASS, WEIGHT, FIRST, SECOND = 0, 1, 2, 3
 
 
 @helper(inline=False, reorder=True)
@@ -82,12 +94,12 @@ def factorise(components: Components, weights: np.ndarray) -> int:
             log_determinant += invert_cholesky(whiteners[k], n_features)
         if not abs(log_determinant) < np.inf:
             return k
-        constants[k] = log_determinant - 0.5 * n_features * LOG_2PI + np.log(weights[k])
+        constants[k] = log_determinant - 0.5 * n_features * LOG_2PI + np.log(weights.flat[k])
     return -1
 
 
-@kernel
-def reestimate_means(
+@helper
+def _reestimate_means(
     components: Components, prior: Prior, statistics: np.ndarray, recentre: bool
 ) -> None:
     """Move the means to their posterior mode and, if `recentre`, the statistics with them."""
@@ -106,8 +118,8 @@ def reestimate_means(
                 sums[SECOND + row, b] -= moves[a] * sums[FIRST, b]
 
 
-@kernel
-def reestimate_covariances(
+@helper
+def _reestimate_covariances(
     components: Components, prior: Prior, statistics: np.ndarray, spherical: bool
 ) -> bool:
     """Move the covariances to their posterior mode. A group with no weight keeps its own.
@@ -149,3 +161,40 @@ def reestimate_covariances(
                 for b in range(n_features):
                     covariances[k, row, b] = matrix[row, b]
     return above
+
+
+@kernel
+def reestimate(
+    components: Components, prior: Prior, statistics: np.ndarray, update: Update
+) -> bool:
+    """The M-step, to be followed by `factorise`. Says whether full matrices are above the floor."""
+    above = True
+    for means_turn in (update.recentre, not update.recentre):
+        if means_turn and update.means:
+            _reestimate_means(components, prior, statistics, update.recentre)
+        elif not means_turn and update.covariances:
+            above = _reestimate_covariances(components, prior, statistics, update.spherical)
+    return above
+
+
+@helper(inline=False)
+def log_prior(components: Components, prior: Prior) -> float:
+    """The log density of `prior` at the current parameters, up to a constant."""
+    means, _, whiteners, _ = components
+    n_rows, n_features = whiteners.shape[1:]
+    size, total = len(means) // len(prior.scatters), 0.0
+    for k in range(len(means)):
+        scatter, counts = prior.scatters[k // size], prior.scatter_weights[k // size]
+        for a in range(n_features):
+            row, first = (0, a) if n_rows == 1 else (a, 0)
+            whitener, white = whiteners[k, row], 0.0
+            for b in range(first, a + 1):
+                offset = (means[k, b] - prior.means[k, b]) * math.sqrt(prior.mean_weights[k, b])
+                white += whitener[b] * offset
+                own = scatter[0 if n_rows == 1 else b]
+                for c in range(first, a + 1 if own[b] != 0.0 else first):
+                    total -= 0.5 * whitener[b] * own[c] * whitener[c] / size
+            total -= 0.5 * white * white
+            if counts[a] != 0.0:
+                total += counts[a] * math.log(whitener[a]) / size
+    return total

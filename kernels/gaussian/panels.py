@@ -12,6 +12,7 @@ from fastml.kernels import simd
 from fastml.kernels.gaussian.components import (
     FIRST,
     LOG_2PI,
+    MASS,
     SECOND,
     WEIGHT,
     Components,
@@ -251,16 +252,15 @@ def accumulate(
     weights: np.ndarray,
     panels: Panels,
     statistics: np.ndarray,
-    masses: np.ndarray,
-    always_mix: bool,
+    mixing: bool,
 ) -> float:
     """Add the rows of `X` to `statistics`, with ``weights[t, mixture]`` shared among components.
 
-    `masses` gets each component's total weight. Returns the weighted sum of log densities, which
-    for mixtures of one component is computed only if `always_mix`.
+    Returns the weighted sum of log densities if `mixing`, which may be left off only for mixtures
+    of one component.
     """
     n_mix = len(panels.logs) - 3
-    mixing, log_likelihood = always_mix or n_mix > 1, 0.0
+    log_likelihood = 0.0
     given, own = panels.logs[_MIXTURE], panels.logs[_WEIGHTS]
     for first in range(0, len(X), PANEL):
         count = min(PANEL, len(X) - first)
@@ -280,7 +280,7 @@ def accumulate(
                         weight *= simd.load(panels.logs, (m, t), LANES)
                     simd.store(own, t, weight)
                     mass += weight
-                masses[k] += simd.total(mass)
+                statistics[k, MASS, 0] += simd.total(mass)
                 if components.whiteners.shape[1] == 1:
                     _add_diagonal(components.means[k], panels, n, missing, own, statistics[k])
                 elif simd.total(mass) > 0.0:

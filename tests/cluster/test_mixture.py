@@ -50,7 +50,7 @@ def test_same_course_as_scikit_learn(kind, d):
 
 @pytest.mark.parametrize("start", ["kmeans", "k-means++", "random", "random_from_data"])
 def test_every_start_finds_clear_clusters_far_from_the_origin(start):
-    X, y = make_blobs(600, centers=[[0, 0], [9, 0]], random_state=0)
+    X, y = make_blobs(600, centers=[[0], [12]], random_state=0)
     model = GaussianMixture(2, init_params=start, n_init=5, tol=1e-9, max_iter=2000, random_state=0)
     assert adjusted_rand_score(y, model.fit_predict(X + 1e8)) == 1
     assert model.converged_

@@ -39,8 +39,10 @@ def test_inference(name, kind):
 
 
 @pytest.mark.parametrize(("name", "kind"), FAMILIES)
-@pytest.mark.parametrize("d", [1, 4])
-def test_em_takes_the_same_course(small_blocks, name, kind, d):
+@pytest.mark.parametrize(("d", "in_pieces"), [(1, False), (4, False), (3, True)])
+def test_em_takes_the_same_course(request, name, kind, d, in_pieces):
+    if in_pieces:
+        request.getfixturevalue("small_blocks")
     assert_same_fit(name, kind, d)
 
 

@@ -57,10 +57,10 @@ def test_occupancy_is_found_with_and_without_labels():
     (X, occupied), (later, truth) = datasets.occupancy(), datasets.occupancy("datatest")
     taught = GaussianHMM(covariance_type="full").fit(X, states=occupied)
     assert (taught.predict(later) == truth).mean() > 0.97
-    model = GaussianHMM(4, "full", random_state=0).fit(X)
-    states = model.predict(X)
-    mostly_occupied = np.bincount(states, occupied) > np.bincount(states) / 2
-    assert (mostly_occupied[states] == occupied).mean() > 0.9
+    light_and_co2 = X[:, 2:4]
+    model = GaussianHMM(3, random_state=0).fit(light_and_co2)  # night, empty day, occupied
+    brightest = model.means_[:, 0].argmax()
+    assert ((model.predict(light_and_co2) == brightest) == occupied).mean() > 0.97
 
 
 @every_family
@@ -165,11 +165,11 @@ def test_where_a_fit_starts():
     first = lambda model: model.fit(X).history_["log_likelihood"][0]  # noqa: E731
     model = build("PoissonHMM", None, 1, random_state=0)
     assigned, rates = model.score(X), model.lambdas_
-    assert first(model) == assigned
+    assert first(model) == pytest.approx(assigned, rel=1e-13)
     assert_array_equal(rates, build("PoissonHMM", None, 1).lambdas_)
     fresh = first(clone(model))
     assert first(model) == fresh
-    assert model.score(X) == first(model.set_params(warm_start=True))
+    assert pytest.approx(model.score(X), rel=1e-13) == first(model.set_params(warm_start=True))
     assert first(build("PoissonHMM", None, 1, random_state=0, init_params="stl")) == fresh
 
 

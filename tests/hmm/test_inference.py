@@ -226,6 +226,13 @@ def test_bad_data_is_named(family, X, message):
         build(*FAMILIES[family]).predict(X)
 
 
+def test_a_parameter_changed_in_place_takes_effect():
+    model = build("PoissonHMM", None, d=1)
+    model.score([2])
+    model.lambdas_[:] = 2
+    assert_allclose(model.score([2]), stats.poisson.logpmf(2, 2))
+
+
 def test_a_model_without_parameters_says_so():
     with pytest.raises(NotFittedError, match="startprob_"):
         CategoricalHMM(2).score([0])

@@ -1,0 +1,90 @@
+"""One run of EM for a hidden Markov model."""
+
+import math
+from collections.abc import Container
+from typing import Any
+
+import numpy as np
+
+from fastml._training import Record
+from fastml.chain._blocks import weigh
+from fastml.chain._decoding import require_possible
+from fastml.chain._problem import Problem
+from fastml.chain._smoothing import log_partitions, smooth
+from fastml.hmm._parameters import Emissions, Markov
+from fastml.kernels.chain.links import layout
+from fastml.kernels.chain.messages import Evidence
+from fastml.kernels.chain.posteriors import PANEL_STEPS
+from fastml.kernels.hmm import em
+from fastml.kernels.hmm.families import MarkovPart
+
+_SMALL_CELLS = 1 << 15  # scores and statistics up to which iterations stay inside one kernel
+_BURST = 100  # such iterations between two chances to interrupt
+
+
+class BaumWelch:
+    """Updates the `free` parameters of `markov` and `emissions`, on which `problem` is posed."""
+
+    def __init__(
+        self,
+        markov: Markov,
+        emissions: Emissions,
+        problem: Problem,
+        priors: Any,
+        free: Container[str],
+    ) -> None:
+        self.markov, self.emissions, self.problem = markov, emissions, problem
+        tables = markov.startprob, markov.transmat, markov.chain, priors[0], priors[1]
+        self._part = MarkovPart(*tables, "startprob_" in free, "transmat_" in free)
+        self._family = emissions.family(priors[2], free)
+        n_steps, n_padded = int(problem.offsets[-1]), markov.chain.ends.shape[1]
+        size = math.prod(emissions.shape)
+        small = n_steps * n_padded + size <= _SMALL_CELLS and n_steps * size < 1 << 22
+        small = small and n_steps <= problem.block_steps and problem.source is emissions
+        self._arguments = self._lay_out(n_steps) if small else None
+
+    def _lay_out(self, n_steps: int) -> tuple[Any, ...]:
+        chain, offsets = self.markov.chain, self.problem.offsets
+        n_padded, width = layout(chain.n_states)
+        rows, (shifts, scales) = np.empty((6, n_steps + 1, n_padded)), np.empty((2, n_steps))
+        steps = np.arange(n_steps)
+        steps.setflags(write=False)
+        workspace = (
+            weigh(chain),
+            Evidence(rows[4, :-1], rows[5, :-1], shifts, steps),
+            rows,
+            scales,
+            np.empty((len(offsets) - 1, 2)),
+            np.empty((2, n_padded // len(width), PANEL_STEPS, len(width))),
+        )
+        sums = (
+            np.empty((1, n_padded)),
+            np.empty((1, n_padded, n_padded)),
+            np.empty(self.emissions.shape),
+        )
+        return self._part, self._family, self.emissions.block(0, n_steps), offsets, workspace, sums
+
+    def iterate(self, most: int, previous: float, tol: float) -> list[Record]:
+        if self._arguments is None:
+            history, outcome = self._iterate_once()
+        else:
+            rows, width = np.empty((min(most, _BURST), 2)), layout(self.markov.chain.n_states)[1]
+            count, outcome = em.iterate(*self._arguments, previous, tol, rows, width)
+            history = rows[:count].tolist()
+        if outcome == em.IMPOSSIBLE:
+            require_possible(self.problem, log_partitions(self.problem))
+            raise ValueError("the likelihood of X is too small to represent")
+        self.emissions.refresh(repair=outcome == em.NEEDS_REPAIR)
+        return [{"log_likelihood": first, "objective": second} for first, second in history]
+
+    def _iterate_once(self) -> tuple[list[list[float]], int]:
+        sums = smooth(self.problem, self.emissions, count=True)
+        log_likelihood = float(sums.log_partitions.sum())
+        if log_likelihood == -math.inf:
+            return [], em.IMPOSSIBLE
+        log_prior, ready = em.maximise_emissions(self._family, sums.statistics)
+        transitions = np.ascontiguousarray(sums.transitions[0])
+        log_prior += em.maximise_chain(self._part, sums.starts[None], transitions)
+        return [
+            [log_likelihood, log_likelihood + log_prior]
+        ], em.READY if ready else em.NEEDS_REPAIR
