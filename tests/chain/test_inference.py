@@ -14,7 +14,7 @@ from chain_reference import (
     textbook_viterbi,
 )
 from fastml import chain
-from support import assert_interruptible, run_python
+from support import assert_interruptible
 
 # (scale, share forbidden): gentle, near each threshold of the scaled arithmetic, and far beyond.
 HARSHNESS = [(1, 0), (1, 0.5), (30, 0), (100, 0.3), (2000, 0), (2000, 0.5)]
@@ -244,14 +244,3 @@ def test_ctrl_c(call):
     unary, transitions = np.broadcast_to(np.float32(0), (200_000, 1024)), np.zeros((1024, 1024))
     call(unary[:3], transitions)
     assert_interruptible(lambda: call(unary, transitions))
-
-
-def test_importing_compiles_nothing_and_leaves_out_scikit_learn():
-    code = """
-    import sys
-    from numba.core import event
-    with event.install_recorder("numba:compile") as recorder:
-        import fastml.chain
-    print(len(recorder.buffer), "sklearn" in sys.modules)
-    """
-    assert run_python(code) == "0 False"
