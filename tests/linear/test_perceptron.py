@@ -33,7 +33,7 @@ def test_estimator_checks():
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
-@pytest.mark.parametrize(("n_features", "n_classes"), [(1, 2), (23, 2), (7, 3), (71, 4)])
+@pytest.mark.parametrize(("n_features", "n_classes"), [(1, 2), (23, 2), (7, 3), (71, 4), (30, 90)])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_weights_equal_scikit_learns(form, n_features, n_classes, fit_intercept):
     X, y = problem(n_features, n_classes)

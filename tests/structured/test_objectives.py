@@ -153,3 +153,13 @@ def test_two_classes_give_the_plain_perceptron_and_svm(arrays):
     ours = StructuredSVM(structure=Multiclass(), C=0.5, tol=1e-9, max_iter=10**5).fit(X, y)
     plain = LinearSVC(loss="hinge", fit_intercept=False, tol=1e-9, max_iter=10**6).fit(X, y)
     np.testing.assert_allclose(2 * ours.coef_[1], plain.coef_[0], atol=1e-4)
+
+
+def test_more_labels_than_one_tile():
+    rng = np.random.default_rng(0)
+    y = rng.permutation(np.arange(280) % 70)
+    X = sparse.csr_array(np.eye(70)[y] * 2 + (rng.random((280, 70)) < 0.05))
+    ours = CRF(structure=Multiclass(), c2=1, tol=1e-10).fit(X, y)
+    theirs = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-9).fit(X, y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, atol=1e-4)
+    assert StructuredPerceptron().fit(X, y, [4] * 70).score(X, y, [4] * 70) > 0.95
