@@ -5,24 +5,33 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks, _rows
+from fastml._estimator import features
+from fastml._parallel import map_chunks, spans
 from fastml.kernels.pairwise.metrics import greatest_magnitude
 from fastml.kernels.pairwise.projection import project
 from fastml.kernels.rows import Rows
 
 LARGEST, SMALLEST = 1e150, 1e-130
+_CHUNK = 2**20
 
 
-def coordinates(X: Any, name: str = "X", fitting: bool = False) -> Any:
+def _magnitude(values: np.ndarray, n_jobs: int | None) -> float:
+    if len(values) <= _CHUNK:
+        return greatest_magnitude(values)
+    parts = [values[start:stop] for start, stop in spans(len(values), _CHUNK)]
+    return np.max(map_chunks(greatest_magnitude, parts, n_jobs))
+
+
+def coordinates(X: Any, name: str, n_jobs: int | None = 1, fitting: bool = False) -> Any:
     """A read-only view of the float matrix `X`, or a CSR matrix with sorted, distinct columns.
 
     Squared differences must neither overflow nor, in data for `fitting`, all vanish.
     """
     if type(X) is np.ndarray:
         X = _checks.frozen(X)
-        size = greatest_magnitude(X.ravel())
+        size = _magnitude(X.ravel(), n_jobs)
     else:
-        values = _rows.rows_of(X, name).values
-        size = greatest_magnitude(values)
+        size = _magnitude(_rows.rows_of(X, name).values, n_jobs)
         if not X.has_canonical_format:
             X = X.copy()
             X.sum_duplicates()
@@ -32,6 +41,11 @@ def coordinates(X: Any, name: str = "X", fitting: bool = False) -> Any:
     if fitting and 0 < size < SMALLEST:
         raise ValueError(f"every value in {name} is under {SMALLEST:g} in size; rescale it")
     return X
+
+
+def points_for(model: Any, X: Any, *, reset: bool, sparse: bool = True) -> Any:
+    """The `coordinates` of the `features` that `model` is given, for fitting if `reset`."""
+    return coordinates(features(model, X, reset=reset, sparse=sparse), "X", model.n_jobs, reset)
 
 
 def fingerprints(rows: Rows, shape: tuple[int, ...]) -> np.ndarray:

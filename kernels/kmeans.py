@@ -230,6 +230,35 @@ def own_squares(
         out[i] = _square(rows, i, centres, norms, labels[i])
 
 
+@variant
+class Differences(NamedTuple):
+    """The arithmetic of squared differences, which cannot cancel."""
+
+    panels: np.ndarray
+
+    def step(self, values: Vec, word: float, words: Vec) -> Vec:
+        return simd.fma(words - word, words - word, values)
+
+
+@variant
+class RootTable(NamedTuple):
+    """The reduction that keeps the root of every value."""
+
+    roots: np.ndarray
+
+    def wants(self, i: int, values: Vec) -> bool:
+        return True
+
+    def take(self, i: int, panel: int, values: Vec) -> None:
+        simd.store(self.roots, (i, panel * simd.lanes(values)), simd.sqrt(values))
+
+
+@kernel
+def tiled_distances(coded: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
+    """The distance from each coded row to each lane of `panels`. All biases are 0."""
+    sweep(Differences(panels), coded, 0, len(panels), RootTable(out))
+
+
 @kernel
 def all_distances(
     rows: Rows, centres: np.ndarray, norms: np.ndarray, first: int, last: int, out: np.ndarray

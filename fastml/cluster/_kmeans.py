@@ -14,8 +14,8 @@ from sklearn.base import (
 from sklearn.exceptions import ConvergenceWarning
 
 from fastml import _checks
-from fastml._coordinates import coordinates, fingerprints
-from fastml._estimator import atomic, features, require_fitted, sample_weights
+from fastml._coordinates import coordinates, fingerprints, points_for
+from fastml._estimator import atomic, require_fitted, sample_weights
 from fastml._parallel import check_n_jobs
 from fastml._training import Callback, train
 from fastml.cluster._lloyd import Lloyd, seeds
@@ -127,7 +127,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         max_iter, tol = _checks.integer("max_iter", self.max_iter), _checks.real("tol", self.tol, 0)
         _checks.choice("algorithm", self.algorithm, ("lloyd", "elkan"))
         check_n_jobs(self.n_jobs)
-        X = coordinates(features(self, X, reset=True, sparse=True), fitting=True)
+        X = points_for(self, X, reset=True)
         if X.shape[0] < k:
             raise ValueError(f"n_samples={X.shape[0]} should be >= n_clusters={k}")
         _checks.fits_in_memory("the centres", 64 * k * X.shape[1])
@@ -154,7 +154,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _checked(self, X: Any) -> tuple[Any, np.ndarray]:
         """`X`, and the centres in a type that holds both exactly."""
         require_fitted(self, "cluster_centers_")
-        X = coordinates(features(self, X, reset=False, sparse=True))
+        X = points_for(self, X, reset=False)
         centres = _checks.floats("cluster_centers_", self.cluster_centers_, 2)
         _checks.shaped("cluster_centers_", centres, (max(len(centres), 1), X.shape[1]))
         return X, coordinates(centres, "cluster_centers_").astype(np.result_type(X.dtype, centres))

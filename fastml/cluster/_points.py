@@ -12,6 +12,7 @@ from fastml._screens import build_screen, enclose, panel_starts
 from fastml.kernels import kmeans as kernels
 from fastml.kernels.pairwise.metrics import Euclidean
 from fastml.kernels.pairwise.screens import LANES, farthest
+from fastml.kernels.pairwise.tile import ROWS, panel_lanes
 from fastml.kernels.simd import aligned, padded
 
 Pass = Callable[[int, int], Any]  # does some work on the points from first to last
@@ -130,7 +131,22 @@ def distances(X: Any, centres: np.ndarray, n_jobs: int | None) -> np.ndarray:
     """The distance from each row of the checked matrix `X` to each centre."""
     _checks.fits_in_memory("the distances", X.dtype.itemsize * X.shape[0] * len(centres))
     out = np.empty((X.shape[0], len(centres)), X.dtype)
-    fixed = _rows.rows_of(X), centres, np.square(centres, dtype=np.float64).sum(axis=1)
-    chunks = spans(len(out), max(16, 2**22 // centres.size))
-    map_chunks(lambda span: kernels.all_distances(*fixed, *span, out), chunks, n_jobs)
+    (k, n_features), lanes = centres.shape, panel_lanes(8)
+    if type(X) is not np.ndarray or min(out.shape) < lanes // 2:
+        fixed = _rows.rows_of(X), centres, np.square(centres, dtype=np.float64).sum(axis=1)
+        chunks = spans(len(out), max(16, 2**22 // centres.size))
+        map_chunks(lambda span: kernels.all_distances(*fixed, *span, out), chunks, n_jobs)
+        return out
+    coded = np.pad(centres, ((0, -k % lanes), (1, 0))).reshape(-1, lanes, 1 + n_features)
+    panels = aligned((len(coded), 1 + n_features, lanes))
+    panels[:] = coded.transpose(0, 2, 1)
+
+    def run(span: tuple[int, int]) -> None:
+        size = span[1] - span[0]
+        block, roots = np.empty((size, 1 + n_features)), np.empty((size, padded(k, lanes)))
+        block[:, 1:] = X[slice(*span)]
+        kernels.tiled_distances(block, panels, roots)
+        out[slice(*span)] = roots[:, :k]
+
+    map_chunks(run, spans(len(out), ROWS * max(4, 2**14 // (k + n_features))), n_jobs)
     return out

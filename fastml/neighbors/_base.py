@@ -8,8 +8,8 @@ from scipy import sparse as sp
 from sklearn.base import BaseEstimator
 
 from fastml import _checks
-from fastml._coordinates import coordinates
-from fastml._estimator import features, require_fitted
+from fastml._coordinates import points_for
+from fastml._estimator import require_fitted
 from fastml._parallel import check_n_jobs
 from fastml.kernels.pairwise import metrics
 from fastml.neighbors._index import Index, Matches, Recipe
@@ -75,7 +75,7 @@ class NeighborsBase(BaseEstimator):
             _checks.flag("progress", self.progress)
             self.effective_metric_ = name
             self.effective_metric_params_ = {"p": metric.p} if name == "minkowski" else {}
-        X = coordinates(features(self, X, reset=reset, sparse=True), fitting=reset)
+        X = points_for(self, X, reset=reset)
         self._index: Index = Index(X, recipe) if reset else self._index.including(X)
         self.n_samples_fit_ = self._index.size
         return X.shape[0]
@@ -84,7 +84,7 @@ class NeighborsBase(BaseEstimator):
         require_fitted(self, "n_samples_fit_")
         if X is None:
             return self._index.points()
-        return coordinates(features(self, X, reset=False, sparse=True))
+        return points_for(self, X, reset=False)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True

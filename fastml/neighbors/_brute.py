@@ -82,9 +82,13 @@ class BruteSearch:
 
     def _query_images(self, queries: np.ndarray, radius: float) -> tuple[np.ndarray, float]:
         """The queries on the sphere, and a distance there that `radius` does not exceed."""
-        images = frozen(_shrunk(queries, _lengths(queries)))
-        cosine = isinstance(self._metric, metrics.Cosine)
-        return images, math.sqrt(2 * radius) if cosine else math.inf
+        lengths = _lengths(queries)
+        if isinstance(self._metric, metrics.Cosine):
+            cosine = 1 - radius
+        else:
+            length = float(lengths.min() if radius > 0 else lengths.max())
+            cosine = -radius / max(length * self._longest, 1e-300)
+        return frozen(_shrunk(queries, lengths)), math.sqrt(2 - 2 * min(cosine, 1))
 
     def _screened(
         self, rung: int, queries: np.ndarray, radius: float, near: np.ndarray, who: np.ndarray
@@ -97,7 +101,9 @@ class BruteSearch:
         images, reach = (
             self._query_images(queries, radius) if self._on_sphere else (queries, radius)
         )
-        width = brute.work_width(screen.panels.shape[1], k, 3 * k + _SPARE[kind])
+        capacity = 3 * k + _SPARE[kind if radius == math.inf else "float"]
+        k = k if radius == math.inf else 0
+        width = brute.work_width(screen.panels.shape[1], k, capacity)
         work = np.empty((len(queries), width), np.int32)
         n_undecided = brute.shortlist(screen, self._starts, n_points, images, k, reach, work)
         brute.measure(self._metric, self._points, queries, work, radius, near, who)
@@ -126,9 +132,11 @@ class BruteSearch:
         n_jobs: int | None,
         progress: bool,
     ) -> None:
-        """Fill `near` and `who` with the distances and indices of the nearest within `radius`."""
+        """Fill `near` and `who` with distances and indices, as `kernels.neighbors.ranking` says."""
         (n_queries, k), (n_points, n_features) = near.shape, self._points.shape
-        useful = 4 * k <= n_points and k <= _MAX_SCREENED and self._metric.p >= 1
+        useful = (
+            4 * k <= n_points and (k <= _MAX_SCREENED or radius < math.inf) and self._metric.p >= 1
+        )
         rung = 0 if useful else len(self._kinds)
         cost = n_points * (n_features + 8) + 10_000 * k
         dense = type(queries) is np.ndarray

@@ -2,20 +2,22 @@
 
 import functools
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse as sp
 
-from fastml import _checks
-from fastml._parallel import spans
+from fastml import _checks, _sequences
+from fastml._parallel import map_chunks
 from fastml._progress import Progress
-from fastml.kernels.neighbors.ranking import NOBODY
+from fastml.kernels.neighbors import ranking
 from fastml.neighbors._brute import BruteSearch
 from fastml.neighbors._sparse import SparseSearch
 from fastml.neighbors._tree import TreeSearch, tree_applies, tree_pays
 
-_RESULTS = 2**22  # held at a time by a radius query, beyond those that it returns
+_RESULTS = 2**22  # places in one search by radius
+_SORTED = 2**16  # results for a thread to sort at a time
 
 
 class Recipe(NamedTuple):
@@ -97,58 +99,64 @@ class Index:
         return _stacked([part.points for part in self._parts])
 
     def nearest(
-        self, queries: Any, k: int, n_jobs: int | None, progress: bool, radius: float = math.inf
+        self, queries: Any, k: int, n_jobs: int | None, progress: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The distances and indices of the `k` nearest; `NOBODY` stands in beyond `radius`."""
+        """The distances and indices of the `k` nearest points to each query."""
         if len(self._parts) == 1:
-            return self._parts[0].search(queries, k, radius, n_jobs, progress)
+            return self._parts[0].search(queries, k, math.inf, n_jobs, progress)
         distances, indices, first = [], [], 0
         for part in self._parts:
-            near, who = part.search(queries, min(k, part.size), radius, n_jobs, progress)
-            who[who != NOBODY] += first
-            first += part.size
+            near, who = part.search(queries, min(k, part.size), math.inf, n_jobs, progress)
             distances.append(near)
-            indices.append(who)
+            indices.append(who + first)
+            first += part.size
         near, who = np.hstack(distances), np.hstack(indices)
         best = functools.partial(np.take_along_axis, indices=np.lexsort((who, near))[:, :k], axis=1)
         return best(near), best(who)
 
-    def within(self, queries: Any, radius: float, n_jobs: int | None, progress: bool) -> Matches:
-        """Every point within `radius` of each query, nearest first.
+    def _matches(self, queries: Any, radius: float, room: int, n_jobs: int | None) -> Matches:
+        """Search with `room` for each query's matches, and again for those that had more."""
+        everyone, counts = np.arange(queries.shape[0]), np.zeros(queries.shape[0], np.int64)
+        pieces, first = [], 0
+        for part in self._parts:
+            near, who = part.search(queries, 1 + min(room, part.size), radius, n_jobs, False)
+            pieces.append((near, who, first, everyone))
+            counts += (found := who[:, 0])
+            _checks.fits_in_memory("the neighbours within this radius", 48 * int(counts.sum()))
+            left = np.argsort(-found)[: np.count_nonzero(found > room)]
+            while len(left):
+                asked, left = np.split(left, [max(1, _RESULTS // found[left[0]])])
+                block = queries[asked] if sp.issparse(queries) else _checks.frozen(queries[asked])
+                again = part.search(block, 1 + int(found[asked[0]]), radius, n_jobs, False)
+                pieces.append((*again, first, asked))
+            first += part.size
+        offsets = np.concatenate(([0], np.cumsum(counts)))
+        cursors, pairs = offsets.copy(), (np.empty(offsets[-1]), np.empty(offsets[-1], np.int64))
+        for piece in pieces:
+            ranking.collect(*piece, cursors, *pairs)
 
-        This asks for a few more neighbours than recent queries had, and again for more where all
-        of those were inside the radius.
-        """
-        n_queries = queries.shape[0]
-        counts = np.zeros(n_queries, np.int64)
-        found: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
-        start, k, total = 0, 16, 0
+        def sort(runs: tuple[int, int]) -> None:
+            longest = counts[slice(*runs)].max()
+            scratch = np.empty(longest), *np.empty((2, longest), np.int64)
+            ranking.sort_runs(offsets[runs[0] : runs[1] + 1], *pairs, *scratch)
+
+        map_chunks(sort, _sequences.groups(offsets, _SORTED), n_jobs)
+        return Matches(*pairs, offsets)
+
+    def within(self, queries: Any, radius: float, n_jobs: int | None, progress: bool) -> Matches:
+        """Every point within `radius` of each query, nearest first."""
+        n_queries, radius = queries.shape[0], min(radius, sys.float_info.max)
+        distances, indices, offsets = [], [], [np.zeros(1, np.int64)]
+        start, room = 0, 1024
         with Progress("neighbours", n_queries, progress, "query") as bar:
             while start < n_queries:
-                stop = min(n_queries, start + max(64, min(8 * start, _RESULTS // k)))
-                left = np.arange(start, stop)
-                while len(left):
-                    k = min(k, self.size)
-                    for span in spans(len(left), max(1, _RESULTS // k)):
-                        asked = left[slice(*span)]
-                        block = queries[asked]
-                        block = block if sp.issparse(block) else _checks.frozen(block)
-                        near, who = self.nearest(block, k, n_jobs, False, radius)
-                        inside = who != NOBODY
-                        counts[asked] = inside.sum(axis=1)
-                        done = ~inside[:, -1] | (k == self.size)
-                        inside &= done[:, None]
-                        found.append((asked[done], near[inside], who[inside]))
-                        total += len(found[-1][1])
-                        _checks.fits_in_memory("the neighbours within this radius", 40 * total)
-                    left, k = left[(counts[left] == k) & (k < self.size)], 4 * k
-                k = int(1.25 * np.quantile(counts[start:stop], 0.9)) + 4
+                stop = min(n_queries, start + max(96, min(16 * start, _RESULTS // room)))
+                block = self._matches(queries[start:stop], radius, room, n_jobs)
+                distances.append(block.distances)
+                indices.append(block.indices)
+                offsets.append(offsets[-1][-1] + block.offsets[1:])
+                _checks.fits_in_memory("the neighbours within this radius", 32 * offsets[-1][-1])
+                room = 2 * int(np.quantile(np.diff(block.offsets), 0.9)) + 16
                 bar.advance(stop - start)
                 start = stop
-        offsets = np.concatenate(([0], np.cumsum(counts)))
-        matches = Matches(np.empty(total), np.empty(total, np.int64), offsets)
-        for asked, near, who in found:
-            shifts = offsets[asked + 1] - np.cumsum(counts[asked])
-            places = np.repeat(shifts, counts[asked]) + np.arange(len(near))
-            matches.distances[places], matches.indices[places] = near, who
-        return matches
+        return Matches(*map(np.concatenate, (distances, indices, offsets)))

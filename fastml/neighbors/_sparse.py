@@ -43,7 +43,7 @@ class SparseSearch:
         n_jobs: int | None,
         progress: bool,
     ) -> None:
-        """Fill `near` and `who` with the distances and indices of the nearest within `radius`."""
+        """Fill `near` and `who` with distances and indices, as `kernels.neighbors.ranking` says."""
         asked = _compressed(sp.csr_array(queries) if type(queries) is np.ndarray else queries)
         fixed = self._metric, self._bound, self._points, self._inverted, self._sizes, asked
 

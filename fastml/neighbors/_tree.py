@@ -75,11 +75,11 @@ class TreeSearch:
         n_jobs: int | None,
         progress: bool,
     ) -> None:
-        """Fill `near` and `who` with the distances and indices of the nearest within `radius`."""
+        """Fill `near` and `who` with distances and indices, as `kernels.neighbors.ranking` says."""
         if type(queries) is not np.ndarray:
             queries = frozen(queries.toarray(order="C"))  # no wider than a few results
         order = self._visiting_order(queries, n_jobs)
-        size = max(32, 2**16 // (near.shape[1] + 2 ** min(queries.shape[1] + 1, 10)))
+        size = max(32, 2**17 // (near.shape[1] + 2 ** min(queries.shape[1] + 1, 10)))
         if len(order) <= size:
             return tree.search(self._metric, self._tree, queries, order, radius, near, who)
 

@@ -48,7 +48,9 @@ class _Active:
         self._cache[:, n:] = 0
         self._working, self._cached = _places(size, n), _places(n_cached, n)
         self._hands, self._round = np.full(2, -1), 0
-        self._entering, self._missing = np.empty((2, max(2, min(_BATCH, size))), np.int64)
+        # A working set that can hold every variable takes them at once and is solved to the end.
+        batch, self._slack = (smo.MAX_BATCH, 0.0) if size == n else (min(_BATCH, size), 0.1)
+        self._entering, self._missing = np.empty((2, batch), np.int64)
         self._local = aligned((5, padded(size, smo.LANES)), fill=0.0)
         self._gram = aligned((size, padded(size, smo.LANES) + 8), fill=0.0)
         self._slots, self._changes = np.empty(size, np.int64), np.empty(size)
@@ -79,8 +81,8 @@ class _Active:
             )
         n_steps, n_changed = smo.improve(
             variables, self._working, slot_of, self._cache, self._entering[:n_entering],
-            self._local, self._gram, max(0.9 * tol, 0.1 * violation), min(max_steps, 20_000),
-            self._slots, self._changes,
+            self._local, self._gram, max(0.9 * tol, self._slack * violation),
+            min(max_steps, 20_000), self._slots, self._changes,
         )  # fmt: skip
         changes = self._slots[:n_changed], self._changes[:n_changed]
         self._by_columns(

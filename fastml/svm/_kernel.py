@@ -8,8 +8,8 @@ from scipy import sparse as sp
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from fastml import _checks, _rows
-from fastml._coordinates import coordinates
-from fastml._estimator import features, require_fitted
+from fastml._coordinates import points_for
+from fastml._estimator import require_fitted
 from fastml._parallel import check_n_jobs
 from fastml.kernels.pairwise.screens import farthest
 from fastml.kernels.svm import gram
@@ -105,14 +105,14 @@ class KernelMachine(ClassifierMixin, BaseEstimator):
         _checks.choice("kernel", self.kernel, ("linear", *_KINDS, "precomputed"))
         check_n_jobs(self.n_jobs)
         precomputed = self.kernel == "precomputed"
-        X = coordinates(features(self, X, reset=True, sparse=not precomputed), fitting=True)
+        X = points_for(self, X, reset=True, sparse=not precomputed)
         if precomputed and X.shape[0] != X.shape[1]:
             raise ValueError(f"a precomputed kernel must be a square matrix, got shape {X.shape}")
         return X
 
     def _queries(self, X: Any) -> Any:
         require_fitted(self, "support_")
-        return coordinates(features(self, X, reset=False, sparse=self._geometry is not None))
+        return points_for(self, X, reset=False, sparse=self._geometry is not None)
 
     def _keep(
         self, geometry: Geometry | None, X: Any, chosen: np.ndarray, terms: Any, constants: Any

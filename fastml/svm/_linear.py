@@ -5,8 +5,8 @@ from typing import Any, Self
 import numpy as np
 
 from fastml import _checks, _rows
-from fastml._coordinates import coordinates
-from fastml._estimator import atomic, features
+from fastml._coordinates import points_for
+from fastml._estimator import atomic
 from fastml._parallel import check_n_jobs
 from fastml._training import Run, train
 from fastml.kernels.svm.linear import MarginProblem
@@ -114,7 +114,7 @@ class LinearSVC(LinearClassifier):
         bias *= _checks.flag("fit_intercept", self.fit_intercept)
         key = _checks.stream_key(self.random_state)
         check_n_jobs(self.n_jobs)
-        X = coordinates(features(self, X, reset=True, sparse=True))
+        X = points_for(self, X, reset=True)
         n_samples, rows, newton = X.shape[0], _rows.rows_of(X), self._suits_newton(X)
         self.classes_, labels, weights, factors = weighted_targets(
             self, y, sample_weight, n_samples
@@ -143,7 +143,7 @@ class LinearSVC(LinearClassifier):
             return solver.w, solver.alphas if self.warm_start else None, solver.gap, run
 
         solved, self._alphas, gaps, runs = zip(
-            *solve_each(solve, range(len(outputs)), self), strict=True
+            *solve_each(solve, range(len(outputs)), self, n_samples), strict=True
         )
         self.coef_ = np.array([w[:-1] for w in solved], X.dtype)
         self.intercept_ = np.array([bias * w[-1] for w in solved], X.dtype)

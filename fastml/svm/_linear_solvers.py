@@ -34,7 +34,7 @@ class Solver:
         primal, dual = kernels.objectives(self._problem, self.w, shortfalls, self.alphas, combined)
         if not np.isfinite(primal - dual):
             raise ValueError("the objective overflows; scale X down or lower C")
-        self.gap = max(primal - dual, 0.0)
+        self.gap, self._dual = max(primal - dual, 0.0), dual
         stop = "converged" if self.gap <= self._tol * primal else None
         return Step({"objective": primal, "duality_gap": self.gap}, stop)
 
@@ -49,17 +49,19 @@ class CoordinateDescent(Solver):
         kernels.accumulate(problem, started, self.alphas[started], self.w)
         shortfalls = 1 - self._margins(self.w) if len(started) else np.ones(n)
         order, slack, epoch = np.empty(n, np.int64), np.inf, 0
+        self._judge(shortfalls, self.w)
         while True:
             count = kernels.unsettled(problem, shortfalls, self.alphas, slack, order)
-            budget, first = 5 * n, None
+            budget, dual = 8 * n, self._dual
             while budget > 0 and count:
                 stop_if_cancelled()
                 budget, epoch = budget - max(count, n // 50), epoch + 1
-                count, worst = kernels.descend(
+                count, worst, rise, gap = kernels.descend(
                     problem, norms, order[:count], key, epoch, slack, self.alphas, self.w
                 )
-                slack, first = 0.3 * worst, first or worst
-                if worst <= 0.03 * first:
+                slack, dual = 0.3 * worst, dual + rise
+                # The estimate runs about an epoch behind, and misses the examples set aside.
+                if gap <= max(2 * self._tol * dual, 1e-3 * self.gap):
                     break
             shortfalls = 1 - self._margins(self.w)
             yield self._judge(shortfalls, self.w)

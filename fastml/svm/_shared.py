@@ -15,6 +15,8 @@ from fastml._training import LIMIT, Run
 Problem = TypeVar("Problem")
 Result = TypeVar("Result")
 
+_THREADED = 400  # rows under which the threads would mostly wait for the interpreter
+
 
 class Targets(NamedTuple):
     """A row of weight 0 is as good as absent: it makes no class, and its label means nothing."""
@@ -51,6 +53,7 @@ def solve_each(
     solve: Callable[[Problem, int | None, bool], Result],
     problems: Sequence[Problem],
     model: Any,
+    n_samples: int,
 ) -> list[Result]:
     """``solve(problem, n_jobs, progress)`` for each problem.
 
@@ -65,7 +68,7 @@ def solve_each(
         return result
 
     with Progress(type(model).__name__, len(problems), model.progress, "problem") as bar:
-        return map_chunks(counted, problems, model.n_jobs)
+        return map_chunks(counted, problems, model.n_jobs if n_samples >= _THREADED else 1)
 
 
 def merged(runs: Sequence[Run]) -> Run:

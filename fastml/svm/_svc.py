@@ -174,7 +174,7 @@ class SVC(KernelMachine):
             return intercept, dual.duality_gap(intercept), run._replace(n_iter=dual.n_steps)
 
         pairs = list(zip(self._pairs.first, self._pairs.second, strict=True))
-        intercepts, gaps, runs = zip(*solve_each(solve, pairs, self), strict=True)
+        intercepts, gaps, runs = zip(*solve_each(solve, pairs, self, len(labels)), strict=True)
         return _Solution(coefficients, np.array(intercepts), np.array(gaps), list(runs))
 
     def _earlier_coefficients(self, classes: np.ndarray, n_samples: int) -> np.ndarray:

@@ -86,7 +86,7 @@ class Shortlists(NamedTuple):
             _insert(self.work, i, self.least_at, self.least_at + self.k, values[lane])
         self.counts[row] = count
         kth, bias = self.work[row, np.uintp(self.least_at + self.k - 1)], self.work[row, 0]
-        if kth < FAR:
+        if self.k and kth < FAR:
             length = self.screen.lengths(simd.full(np.int32(kth + bias), 1))[0]
             rival = rival_score(self.screen, length, self.errors[row])
             self.limits[row] = min(limit, rival - bias + 1)
@@ -102,7 +102,7 @@ def shortlist(
     radius: float,
     work: np.ndarray,
 ) -> int:
-    """List the references that may be among each query's `k` nearest within `radius`.
+    """List the references that may be within `radius` and, unless `k` is 0, among the k nearest.
 
     Row i of `work` ends as a count followed by that many indices. Returns how many queries are
     `UNDECIDED`, because their list overflowed or they are out of the screen's range.
@@ -156,5 +156,5 @@ def measure(
             j = lists[i, 1 + entry] if listed else entry
             distance = metric.distance(queries[i], points[j])
             if distance <= worst:
-                worst = ranking.offer(nearest, who, distance, j)
-        ranking.finish(nearest, who)
+                worst = ranking.offer(nearest, who, radius, distance, j)
+        ranking.finish(nearest, who, radius)

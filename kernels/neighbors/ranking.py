@@ -1,22 +1,25 @@
-"""The k least (distance, index) pairs seen so far, kept in one row of each output array.
+"""What a search has found for one query, kept in one row of each of two output arrays.
 
-A row starts full of placeholders at the search radius. Short rows are kept sorted; long ones are
-heaps with the worst pair first, and are sorted by `finish`.
+With an infinite radius a row holds the least (distance, index) pairs so far. Short rows are kept
+sorted; long ones are heaps with the worst pair first, and are sorted by `finish`. With a finite
+radius ``indices[0]`` counts the pairs within it, and as many as fit follow in the order found.
 """
 
 import numpy as np
 
-from fastml.kernels.jit import helper
+from fastml.kernels.jit import helper, kernel
 
-NOBODY = np.iinfo(np.int64).max  # the index of a placeholder, which loses every tie
+_NOBODY = np.iinfo(np.int64).max  # the index of a placeholder, which loses every tie
 _SORTED = 48
 
 
 @helper
 def start(distances: np.ndarray, indices: np.ndarray, radius: float) -> None:
     """Empty the ranking."""
-    for place in range(len(distances)):
-        distances[place], indices[place] = radius, NOBODY
+    indices[0] = 0
+    if radius == np.inf:
+        for place in range(len(distances)):
+            distances[place], indices[place] = np.inf, _NOBODY
 
 
 @helper
@@ -42,30 +45,115 @@ def _sift(
 
 
 @helper
-def offer(distances: np.ndarray, indices: np.ndarray, distance: float, index: int) -> float:
-    """Rank a pair if it beats the worst, and return the worst distance that remains."""
+def _settle(
+    distances: np.ndarray, indices: np.ndarray, place: np.uintp, distance: float, index: int
+) -> None:
+    """Insert a pair among the sorted ones before `place`, which is overwritten."""
+    while place:
+        before = place - np.uintp(1)
+        if not _after(distances[before], indices[before], distance, index):
+            break
+        distances[place], indices[place] = distances[before], indices[before]
+        place = before
+    distances[place], indices[place] = distance, index
+
+
+@helper
+def offer(
+    distances: np.ndarray, indices: np.ndarray, radius: float, distance: float, index: int
+) -> float:
+    """Take a pair if it belongs, and return the greatest distance that still might."""
     size = len(distances)
+    if radius < np.inf:
+        if distance <= radius:
+            indices[0] += 1
+            if indices[0] < size:
+                distances[indices[0]], indices[indices[0]] = distance, index
+        return radius
     if size > _SORTED:
         if _after(distances[0], indices[0], distance, index):
             _sift(distances, indices, size, distance, index)
         return distances[0]
-    last = place = np.uintp(size - 1)
+    last = np.uintp(size - 1)
     if _after(distances[last], indices[last], distance, index):
-        while place:
-            before = place - np.uintp(1)
-            if not _after(distances[before], indices[before], distance, index):
-                break
-            distances[place], indices[place] = distances[before], indices[before]
-            place = before
-        distances[place], indices[place] = distance, index
+        _settle(distances, indices, last, distance, index)
     return distances[last]
 
 
+@helper(inline=False)
+def _sort_heap(distances: np.ndarray, indices: np.ndarray) -> None:
+    for size in range(len(distances) - 1, 0, -1):
+        distance, index = distances[size], indices[size]
+        distances[size], indices[size] = distances[0], indices[0]
+        _sift(distances, indices, size, distance, index)
+
+
 @helper
-def finish(distances: np.ndarray, indices: np.ndarray) -> None:
-    """Leave the pairs in order of distance, then index."""
-    if len(distances) > _SORTED:
-        for size in range(len(distances) - 1, 0, -1):
-            distance, index = distances[size], indices[size]
-            distances[size], indices[size] = distances[0], indices[0]
-            _sift(distances, indices, size, distance, index)
+def finish(distances: np.ndarray, indices: np.ndarray, radius: float) -> None:
+    """Leave the least pairs in order of distance, then index."""
+    if len(distances) > _SORTED and radius == np.inf:
+        _sort_heap(distances, indices)
+
+
+@kernel
+def collect(
+    near: np.ndarray,
+    who: np.ndarray,
+    first: int,
+    queries: np.ndarray,
+    cursors: np.ndarray,
+    distances: np.ndarray,
+    indices: np.ndarray,
+) -> None:
+    """Copy each complete row of a radius search to its query's cursor; indices gain `first`."""
+    for row, query in enumerate(queries):
+        if who[row, 0] < who.shape[1]:
+            for place in range(1, who[row, 0] + 1):
+                at = np.uintp(cursors[query] + place - 1)
+                distances[at], indices[at] = near[row, place], who[row, place] + first
+            cursors[query] += who[row, 0]
+
+
+@kernel
+def sort_runs(
+    offsets: np.ndarray,
+    distances: np.ndarray,
+    indices: np.ndarray,
+    spare_distances: np.ndarray,
+    spare_indices: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    """Sort each run of pairs by distance, then index. The scratch arrays hold the longest run.
+
+    Pairs are dealt into as many buckets of equal width. Crowded buckets are heapsorted, and one
+    pass of insertion sort does the rest.
+    """
+    for run in range(len(offsets) - 1):
+        near, who = distances[offsets[run] : offsets[run + 1]], indices[offsets[run] :]
+        low, high = np.inf, -np.inf
+        for place in range(len(near)):
+            low, high, ends[place] = min(low, near[place]), max(high, near[place]), 0
+        scale = (len(near) - 1) / max(high - low, 1e-290)
+        for distance in near:
+            ends[np.uintp((distance - low) * scale)] += 1
+        taken = 0
+        for bucket in range(len(near)):
+            ends[bucket], taken = taken, taken + ends[bucket]
+        for place in range(len(near)):
+            home = np.uintp((near[place] - low) * scale)
+            spare_distances[ends[home]], spare_indices[ends[home]] = near[place], who[place]
+            ends[home] += 1
+        begin = 0
+        for end in ends[: len(near)]:
+            if end - begin > _SORTED:
+                start(near[begin:end], who[begin:end], np.inf)
+                for i in range(begin, end):
+                    _sift(
+                        near[begin:], who[begin:], end - begin, spare_distances[i], spare_indices[i]
+                    )
+                _sort_heap(near[begin:end], who[begin:end])
+                for i in range(begin, end):
+                    spare_distances[i], spare_indices[i] = near[i], who[i]
+            begin = end
+        for place in range(len(near)):
+            _settle(near, who, np.uintp(place), spare_distances[place], spare_indices[place])

@@ -92,6 +92,8 @@ def search(
         ranking.start(nearest, who, radius)
         for j in range(len(sizes)):
             if _may_be_within(bound, worst, size, sizes[j], overlaps[j], rounding):
-                worst = ranking.offer(nearest, who, metric.distance(query, _row(points, j)), j)
+                worst = ranking.offer(
+                    nearest, who, radius, metric.distance(query, _row(points, j)), j
+                )
             overlaps[j] = 0.0
-        ranking.finish(nearest, who)
+        ranking.finish(nearest, who, radius)

@@ -186,6 +186,8 @@ def search(
                     while passed:
                         lane = simd.trailing_zeros(passed)
                         passed &= passed - 1
-                        worst = ranking.offer(nearest, who, lengths[lane], tree.order[start + lane])
+                        worst = ranking.offer(
+                            nearest, who, radius, lengths[lane], tree.order[start + lane]
+                        )
                     limit = _limit(norm, worst)
-        ranking.finish(nearest, who)
+        ranking.finish(nearest, who, radius)

@@ -32,6 +32,8 @@ FAR = 0x7F800000  # above every score; as a float32, infinity
 
 _INTEGER_REACH = 32_000  # of a query: (32,000 + 20,000)^2 / 2 leaves room in an int32
 _FLOAT_REACH = 1e18
+_WHOLE = 1.5 * 2**52  # adding this leaves no bits for a fraction
+_GROUP = 8
 
 
 @intrinsic
@@ -45,6 +47,17 @@ def _pair_products(typing: Any, a: Any, b: Any) -> Any:
         return builder.add(even, odd)
 
     return a(a, a), code
+
+
+@helper
+def _round(
+    x: np.ndarray, centre: np.ndarray, scale: float, j: int, codes: np.ndarray, squares: Vec
+) -> Vec:
+    """Code as many coordinates from `j` on as `squares` has lanes, and add their squares to it."""
+    v = (simd.convert(simd.load(x, j, squares), np.float64) - simd.load(centre, j, squares)) * scale
+    v = simd.minimum(simd.maximum(v, -32767.0), 32767.0) + _WHOLE - _WHOLE
+    simd.store(codes, j, simd.convert(simd.convert(v, np.int32), np.int16))
+    return simd.fma(v, v, squares)
 
 
 @variant
@@ -68,14 +81,14 @@ class IntegerScreen(NamedTuple):
         scale = -self.scale if is_query else self.scale
         row[self.panels.shape[1] - 1] = 0
         codes = row[1:].view(np.int16)
-        square = np.int64(0)
-        for j in range(len(x)):
-            v = (x[j] - self.centre[j]) * scale
-            v = v if v > -32767.0 else -32767.0
-            code = np.int32(np.rint(v if v < 32767.0 else 32767.0))
-            codes[j] = code
-            square += np.int32(code * code)
-        row[0] = square >> 1
+        grouped = len(x) - len(x) % _GROUP
+        squares, rest = simd.full(0.0, _GROUP), simd.full(0.0, 1)
+        for j in range(0, grouped, _GROUP):
+            squares = _round(x, self.centre, scale, j, codes, squares)
+        for j in range(grouped, len(x)):
+            rest = _round(x, self.centre, scale, j, codes, rest)
+        square = simd.total(squares) + rest[0]
+        row[0] = int(min(0.5 * square, FAR))
         return math.sqrt(len(x)) + 2.0 + self.slack if square <= _INTEGER_REACH**2 else np.inf
 
     def lengths(self, scores: Vec) -> Vec:
@@ -151,7 +164,10 @@ def pack(
 
     The last point fills any spare lanes. `coded` is scratch, (LANES, 1 + depth).
     """
+    lanes = simd.scratch(LANES, np.int64)
+    simd.store(lanes, 0, simd.iota(simd.full(0, LANES)))
     for panel in range(first, stop):
-        for lane in range(LANES):
-            screen.encode(points[min(starts[panel] + lane, len(points) - 1)], coded[lane], False)
-        transpose_into(screen.panels[panel], coded)
+        block = points[starts[panel] : starts[panel] + LANES]
+        for lane in range(len(block)):
+            screen.encode(block[lane], coded[lane], False)
+        transpose_into(screen.panels[panel], coded, lanes[: len(block)])

@@ -23,6 +23,7 @@ from fastml.kernels.jit import by_type, helper
 ROWS = 6
 _PANEL_BYTES = simd.REGISTER_BYTES * simd.REGISTERS // 8  # six such rows fill 3/4 of the registers
 _BLOCK_BYTES = 128 * 1024  # of panels, which stay in the second-level cache while rows go by
+_PIECE = 64  # words of each row that are transposed at a time, within the first-level cache
 _TILE_SIZE = ROWS * _PANEL_BYTES // 4
 
 
@@ -39,11 +40,14 @@ def panel_words(panels: Any, index: Any) -> Any:
 
 
 @helper
-def transpose_into(panel: np.ndarray, coded: np.ndarray) -> None:
-    """Store the `coded` rows, (lanes, 1 + depth), as one panel."""
-    for t in range(panel.shape[0]):
+def transpose_into(panel: np.ndarray, coded: np.ndarray, chosen: np.ndarray) -> None:
+    """Store the first few `chosen` of the `coded` rows as a panel; the last fills spare lanes."""
+    for start in range(0, len(panel), _PIECE):
+        piece = panel[start : start + _PIECE]
         for lane in range(panel.shape[1]):
-            panel[t, lane] = coded[lane, t]
+            row = coded[chosen[min(lane, len(chosen) - 1)], start:]
+            for t in range(len(piece)):
+                piece[t, lane] = row[t]
 
 
 @helper

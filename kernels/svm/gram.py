@@ -11,7 +11,7 @@ import numpy as np
 
 from fastml.kernels import simd
 from fastml.kernels.jit import helper, kernel, variant
-from fastml.kernels.pairwise.tile import panel_words, sweep
+from fastml.kernels.pairwise.tile import panel_words, sweep, transpose_into
 from fastml.kernels.rows import SparseRows
 from fastml.kernels.simd import Vec
 
@@ -65,14 +65,8 @@ def encode(function: KernelFunction, X: np.ndarray, centre: np.ndarray, coded: n
 @kernel
 def pack(coded: np.ndarray, chosen: np.ndarray, panels: np.ndarray) -> None:
     """Fill `panels` with the `chosen` coded rows; the last of them fills any spare lanes."""
-    lanes = panels.shape[2]
     for panel in range(len(panels)):
-        for start in range(0, coded.shape[1], 64):  # a piece of the panel that stays in the cache
-            piece = panels[panel, start : start + 64]
-            for lane in range(lanes):
-                row = coded[chosen[min(panel * lanes + lane, len(chosen) - 1)], start:]
-                for t in range(len(piece)):
-                    piece[t, lane] = row[t]
+        transpose_into(panels[panel], coded, chosen[panel * panels.shape[2] :])
 
 
 @variant

@@ -4,13 +4,29 @@ The last weight belongs to a constant feature, `bias`, which is 0 if there is no
 *shortfall* of an example is 1 - y w.x, and at the optimum w = sum_i alpha_i y_i x_i.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml.kernels import streams
-from fastml.kernels.jit import helper, kernel, variant
+from fastml.kernels import simd, streams
+from fastml.kernels.jit import by_type, helper, kernel, variant
 from fastml.kernels.rows import Rows, SparseRows
+
+_AHEAD = 4
+
+
+def _prefetch_entries(rows: Any, i: int) -> None:
+    start, stop = rows.span(i)
+    for p in range(np.intp(start) + 24, np.intp(stop) + 8, 16):
+        simd.prefetch(rows.values, p)
+        simd.prefetch(rows.values, p + 8)
+        simd.prefetch(rows.features, p + 8)
+
+
+@by_type
+def _prefetch_rest(rows: Any, i: Any) -> Any:
+    """Fetch the part of a long sparse row that ``rows.prefetch`` leaves."""
+    return _prefetch_entries if rows.instance_class is SparseRows else lambda rows, i: None
 
 
 @variant
@@ -23,6 +39,14 @@ class MarginProblem(NamedTuple):
 
     def margin(self, i: int, w: np.ndarray) -> float:
         return self.signs[np.uintp(i)] * (self.rows.dot(i, w) + self.bias * w[-1])
+
+    def prefetch(self, order: np.ndarray, t: int) -> None:
+        """Fetch all of an example that comes a little after ``order[t]``."""
+        self.rows.prefetch(order, t)
+        i = order[np.uintp(min(t + _AHEAD, len(order) - 1))]
+        simd.prefetch(self.signs, i)
+        simd.prefetch(self.costs, i)
+        _prefetch_rest(self.rows, i)
 
     def add(self, i: int, amount: float, w: np.ndarray) -> None:
         signed = amount * self.signs[np.uintp(i)]
@@ -94,16 +118,18 @@ def descend(
     slack: float,
     alphas: np.ndarray,
     w: np.ndarray,
-) -> tuple[int, float]:
+) -> tuple[int, float, float, float]:
     """One epoch of dual coordinate descent (Hsieh and others, 2008), in a new random order.
 
     Examples held at a bound by more than `slack` are dropped from `order`. Returns how many are
-    kept, and the largest projected gradient.
+    kept, the largest projected gradient, the rise in the dual, and an estimate of the duality gap.
     """
     streams.shuffle(order, key, epoch)
-    kept, worst = 0, 0.0
+    kept, worst, rise, gap = 0, 0.0, 0.0, 0.0
     for t in range(len(order)):
-        problem.rows.prefetch(order, t)
+        problem.prefetch(order, t)
+        simd.prefetch(alphas, order[min(t + _AHEAD, len(order) - 1)])
+        simd.prefetch(norms, order[min(t + _AHEAD, len(order) - 1)])
         i = np.uintp(order[t])
         alpha, cost = alphas[i], problem.costs[i]
         ridge, limit = (0.5 / cost, np.inf) if problem.squared else (0.0, cost)
@@ -111,12 +137,14 @@ def descend(
         curvature = norms[i] + problem.bias**2 + ridge
         held = ((alpha == 0.0) & (slope <= 0.0)) | ((alpha == limit) & (slope >= 0.0))
         if not held and slope != 0.0:
-            worst = max(worst, abs(slope))
             alphas[i] = min(max(alpha + slope / curvature, 0.0), limit)
-            problem.add(order[t], alphas[i] - alpha, w)
+            step = alphas[i] - alpha
+            problem.add(order[t], step, w)
+            worst, rise = max(worst, abs(slope)), rise + step * (slope - 0.5 * step * curvature)
+            gap += cost * slope**2 if problem.squared else max(cost * slope, 0.0) - alpha * slope
         order[np.uintp(kept)] = order[t]
         kept += (not held) | (abs(slope) <= slack)
-    return kept, worst
+    return kept, worst, rise, gap
 
 
 @variant

@@ -52,8 +52,8 @@ def _worst(variables: np.ndarray, bound: int, keys: np.ndarray, who: np.ndarray)
         while passed:
             lane = simd.trailing_zeros(passed)
             passed &= passed - 1
-            limit = ranking.offer(keys, who, key[lane], at + lane)
-    ranking.finish(keys, who)
+            limit = ranking.offer(keys, who, np.inf, key[lane], at + lane)
+    ranking.finish(keys, who, np.inf)
 
 
 @helper

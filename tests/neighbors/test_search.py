@@ -133,6 +133,17 @@ def test_more_ties_than_a_shortlist_holds():
     assert NearestNeighbors().fit(X).kneighbors(X[1:2], 3)[1].tolist() == [[1, 2, 3]]
 
 
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+@pytest.mark.parametrize("radius", [0, 1.5, np.inf])
+def test_radius_queries_with_very_uneven_counts(radius, algorithm):
+    X = np.round(np.random.default_rng(0).standard_normal((5000, 3)), 1)
+    model = NearestNeighbors(algorithm=algorithm).fit(X)
+    all_near, all_who = model.kneighbors(X[:150], 5000)
+    for i, (near, who) in enumerate(zip(*model.radius_neighbors(X[:150], radius), strict=True)):
+        assert_array_equal(near, all_near[i, all_near[i] <= radius])
+        assert_array_equal(who, all_who[i, all_near[i] <= radius])
+
+
 def test_a_high_order_does_not_overflow():
     near, _ = NearestNeighbors(p=500).fit([[1e6, 1.0], [1e-6, 0.0]]).kneighbors([[0.0, 0.0]], 2)
     assert_allclose(near, [[1e-6, 1e6]])
