@@ -1,24 +1,26 @@
 """Objects as JSON and plain arrays, and back.
 
 JSON's own scalars and lists stand for themselves. Anything else is ``{kind: content}``. A class is
-stored by name, and only the library's own classes and those in `_FOREIGN` are ever looked up.
+stored by its package and name, such as ``fastml.hmm.GaussianHMM``, so it may move between the
+package's modules. Only the library's own classes and those in `_FOREIGN` are ever looked up.
 
 A class takes part as it does in pickling: through its attributes, `__getstate__` and
 `__setstate__`, or a `__reduce__` that returns the class and its arguments. It checks what it is
 given in `__setstate__` or its constructor, or else before each call of a kernel.
 """
 
+import functools
 import importlib
 import inspect
 import math
+import pkgutil
 import re
-import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-_OWN_MODULE = re.compile(r"fastml(\._?[a-z][a-z0-9_]*)+")
+_OWN_PACKAGE = re.compile(r"fastml(\.[a-z][a-z0-9_]*)*")
 _FOREIGN = {
     "sklearn.pipeline": ("Pipeline",),
     "sklearn.preprocessing": (
@@ -34,24 +36,43 @@ _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 _SPARSE = ("csr_array", "csr_matrix", "csc_array", "csc_matrix")
 
 
-def _class_name(cls: type) -> list[str] | None:
-    """Where `_find_class` finds `cls`; None if it may not."""
-    if _OWN_MODULE.fullmatch(cls.__module__):
-        homes = [cls.__module__]
-    else:
-        homes = [module for module, names in _FOREIGN.items() if cls.__name__ in names]
-    for module in homes:
-        if getattr(sys.modules.get(module), cls.__name__, None) is cls:
-            return [module, cls.__name__]
+@functools.cache
+def _own_classes(package: str) -> dict[str, type]:
+    """The classes that the modules of `package` define. Of two with one name, only a public one."""
+    home = importlib.import_module(package)
+    found: dict[str, set[type]] = {}
+    for entry in pkgutil.iter_modules(getattr(home, "__path__", []), f"{package}."):
+        if not entry.ispkg and not entry.name.endswith("__"):
+            for value in vars(importlib.import_module(entry.name)).values():
+                if isinstance(value, type) and value.__module__ == entry.name:
+                    found.setdefault(value.__name__, set()).add(value)
+    return {
+        name: cls
+        for name, rivals in found.items()
+        for cls in rivals
+        if len(rivals) == 1 or vars(home).get(name) is cls
+    }
+
+
+def _look_up(path: str) -> Any:
+    package, _, name = path.rpartition(".")
+    if name in _FOREIGN.get(package, ()):
+        return getattr(importlib.import_module(package), name)
+    return _own_classes(package).get(name) if _OWN_PACKAGE.fullmatch(package) else None
+
+
+def _class_name(cls: type) -> str | None:
+    """The name under which `_find_class` finds `cls`; None if there is none."""
+    for package in (cls.__module__.rpartition(".")[0], cls.__module__):
+        if _look_up(path := f"{package}.{cls.__name__}") is cls:
+            return path
     return None
 
 
-def _find_class(module: str, name: str) -> Any:
-    if _OWN_MODULE.fullmatch(module) or name in _FOREIGN.get(module, ()):
-        cls = vars(importlib.import_module(module)).get(name)
-        if isinstance(cls, type) and _class_name(cls) == [module, name]:
-            return cls
-    raise ValueError(f"{module}.{name} is not a class that fastml saves")
+def _find_class(path: str) -> Any:
+    if (cls := _look_up(path)) is None:
+        raise ValueError(f"{path} is not a class that fastml saves")
+    return cls
 
 
 def _reduces_itself(cls: type) -> bool:
@@ -133,18 +154,19 @@ class Encoder:
                 f"cannot save {where}: it is {what}. A saved file holds only data, so that loading "
                 "it runs no code; remove this part, or use pickle."
             )
-        if isinstance(value, tuple):
-            return {"record": [*name, self._items(value, where)]}
+        if hasattr(value, "_asdict"):
+            return {"record": [name, self._fields(value._asdict(), where)]}
         if isinstance(value, dict):
-            return {"mapping": [*name, self._pairs(value, where)]}
+            return {"mapping": [name, self._pairs(value, where)]}
         if _reduces_itself(cls):
             maker, arguments = value.__reduce__()
             if maker is not cls:
                 raise TypeError(f"cannot save {where}: a {cls.__name__} is rebuilt by other code")
-            return {"call": [*name, self._items(arguments, where)]}
-        state = value.__getstate__() or {}
-        fields = {key: self.encode(item, f"{where}.{key}") for key, item in state.items()}
-        return {"object": [*name, fields]}
+            return {"call": [name, self._items(arguments, where)]}
+        return {"object": [name, self._fields(value.__getstate__() or {}, where)]}
+
+    def _fields(self, state: Any, where: str) -> dict[str, Any]:
+        return {key: self.encode(item, f"{where}.{key}") for key, item in state.items()}
 
 
 class Decoder:
@@ -222,24 +244,26 @@ class Decoder:
         return matrix
 
     def _record(self, content: Any) -> Any:
-        module, name, items = content
-        return _find_class(module, name)._make(self.decode(items))
+        name, fields = content
+        if not issubclass(cls := _find_class(name), tuple):
+            raise ValueError(f"a {name} is not saved as a record")
+        return cls(**{key: self.decode(item) for key, item in fields.items()})
 
     def _mapping(self, content: Any) -> Any:
-        module, name, pairs = content
-        mapping = dict.__new__(_find_class(module, name))
+        name, pairs = content
+        mapping = dict.__new__(_find_class(name))
         dict.update(mapping, self._dict(pairs))
         return mapping
 
     def _call(self, content: Any) -> Any:
-        module, name, arguments = content
-        if not _reduces_itself(cls := _find_class(module, name)):
+        name, arguments = content
+        if not _reduces_itself(cls := _find_class(name)):
             raise ValueError(f"a {name} is not saved as a call")
         return cls(*self.decode(arguments))
 
     def _object(self, content: Any) -> Any:
-        module, name, fields = content
-        if _reduces_itself(cls := _find_class(module, name)):
+        name, fields = content
+        if _reduces_itself(cls := _find_class(name)):
             raise ValueError(f"a {name} is not saved as attributes")
         for key in fields:
             if key.startswith("__") or inspect.isfunction(getattr(cls, key, None)):

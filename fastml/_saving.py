@@ -157,6 +157,9 @@ def load(path: str | os.PathLike[str]) -> Any:
             return _read(file)
         except MemoryError:
             raise
+        except ImportError as error:
+            cause = f"it needs a module that fastml {fastml.__version__} cannot import ({error})"
+            raise ValueError(f"cannot load {path}: {cause}") from error
         except ValueError as error:
             raise ValueError(f"cannot load {path}: {error}") from error
         except Exception as error:  # a malformed file can trip any reader or any class's checks

@@ -163,23 +163,25 @@ def rewrite(path, reseal, **changes):
         (True, {"format": 99}, "format 99"),
         (
             True,
-            {"model": {"call": ["fractions", "Fraction", [1]]}},
+            {"model": {"call": ["fractions.Fraction", [1]]}},
             "not a class that fastml saves",
         ),
         (
             True,
-            {"model": {"call": ["fastml._saving", "Path", []]}},
+            {"model": {"call": ["fastml.Path", []]}},
             "not a class that fastml saves",
         ),
         (
             True,
-            {"model": {"object": ["fastml.__main__", "x", {}]}},
+            {"model": {"object": ["fastml.__main__.x", {}]}},
             "not a class that fastml saves",
         ),
-        (True, {"model": {"call": ["fastml._progress", "Progress", []]}}, "not saved as a call"),
+        (True, {"model": {"call": ["fastml.Progress", []]}}, "not saved as a call"),
+        (True, {"model": {"record": ["fastml.Progress", {}]}}, "not saved as a record"),
+        (True, {"model": {"object": ["fastml.future.Model", {}]}}, "cannot import"),
         (
             True,
-            {"model": {"object": ["fastml.bandits._optimism", "UCB1", {"exploration": -1}]}},
+            {"model": {"object": ["fastml.bandits.UCB1", {"exploration": -1}]}},
             "exploration",
         ),
         (

@@ -9,7 +9,7 @@ import numpy as np
 from fastml import _checks
 from fastml.bandits import _maximum
 from fastml.bandits._intervals import check_confidence
-from fastml.bandits._memory import ARMS, CLOCK, PADDED, SCORES, Field, Memory
+from fastml.bandits._memory import ARMS, CLOCK, PADDED, SCORES, Field, Memory, Padded
 from fastml.bandits._policy import ANY_REWARD, LARGEST_REWARD, Policy, Problem, own_floats
 from fastml.kernels import simd
 from fastml.kernels.bandits import linear
@@ -57,7 +57,7 @@ class _Ridge(Policy):
         width = simd.padded(size, PADDING)
         _checks.fits_in_memory("A model", 8 * size * width)
         return {
-            "roots": Field((models, size, width), np.eye(size, width) / np.sqrt(self.ridge)),
+            "roots": Field((models, size, Padded(size)), np.eye(size, width) / np.sqrt(self.ridge)),
             "weights": Field((models, size)),
             "image": Field((width,), scratch=True),
             **dict.fromkeys(("columns", "values", "drawn"), Field((size,), scratch=True)),

@@ -14,8 +14,15 @@ from fastml import _checks
 from fastml.kernels import simd
 from fastml.kernels.bandits.choice import PADDING
 
+
+class Padded(NamedTuple):
+    """An axis that is padded to whole vectors. The padding is never saved."""
+
+    length: int | str
+
+
 ARMS = "arms"  # an axis with an entry for each arm
-PADDED = "padded"  # the same, padded to whole vectors
+PADDED = Padded(ARMS)
 
 _LARGEST = float(np.finfo(np.float64).max)
 
@@ -23,7 +30,7 @@ _LARGEST = float(np.finfo(np.float64).max)
 class Field(NamedTuple):
     """An array's axes, first contents and valid range. Scratch space is never saved."""
 
-    axes: tuple[int | str, ...]
+    axes: tuple[int | str | Padded, ...]
     fill: Any = 0.0
     low: float = -_LARGEST
     high: float = _LARGEST
@@ -48,8 +55,7 @@ class Memory(dict[str, np.ndarray]):
 
     def __init__(self, fields: Mapping[str, Field], n_arms: int) -> None:
         self.fields, self.n_arms = fields, n_arms
-        lengths: dict[Any, Any] = {ARMS: n_arms, PADDED: simd.padded(n_arms, PADDING)}
-        shapes = [[lengths.get(axis, axis) for axis in field.axes] for field in fields.values()]
+        shapes = [[self._length(axis) for axis in field.axes] for field in fields.values()]
         room = [simd.padded(math.prod(shape), 8) for shape in shapes]
         _checks.fits_in_memory("The state of one run", 3 * 8 * sum(room))
         self.buffer = simd.aligned((sum(room),), fill=0.0)
@@ -59,24 +65,39 @@ class Memory(dict[str, np.ndarray]):
             self[name][...] = field.fill
             start += size
 
+    def _length(self, axis: Any) -> int:
+        if type(axis) is Padded:
+            return simd.padded(self._length(axis.length), PADDING)
+        return self.n_arms if axis == ARMS else axis
+
+    def _kept(self) -> dict[str, np.ndarray]:
+        """Views of the arrays without their padding, and without the scratch space."""
+        views = {}
+        for name, field in self.fields.items():
+            if not field.scratch:
+                axes = (axis.length if type(axis) is Padded else axis for axis in field.axes)
+                views[name] = self[name][tuple(slice(self._length(axis)) for axis in axes)]
+        return views
+
     def arrays(self, *names: str) -> list[np.ndarray]:
         """The arrays with these names."""
         return [self[name] for name in names]
 
     def state(self) -> dict[str, np.ndarray]:
-        """A copy of everything but the scratch space."""
-        return {name: self[name].copy() for name, field in self.fields.items() if not field.scratch}
+        """A copy of everything but the padding and the scratch space."""
+        return {name: view.copy() for name, view in self._kept().items()}
 
     def restore(self, state: Any) -> None:
         """Take on a `state`, after checking that no kernel can be led astray by it."""
-        kept = {name: field for name, field in self.fields.items() if not field.scratch}
+        kept = self._kept()
         if not isinstance(state, dict) or state.keys() != kept.keys():
             raise ValueError(f"the state must hold the arrays {', '.join(kept)}")
-        for name, field in kept.items():
-            values = _checks.shaped(name, _checks.floats(name, state[name]), self[name].shape)
+        for name, view in kept.items():
+            values = _checks.shaped(name, _checks.floats(name, state[name]), view.shape)
+            field = self.fields[name]
             if field.low > -np.inf:  # a field without limits may hold NaN
                 _checks.within(name, values, field.low, field.high)
-            self[name][...] = values
+            view[...] = values
 
     def inherit(self, old: "Memory", kept: np.ndarray) -> None:
         """Copy the state of `old`, whose arms `kept` become the first arms here."""
