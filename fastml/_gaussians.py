@@ -4,9 +4,10 @@ import numpy as np
 
 from fastml import _checks
 from fastml._parallel import spans
-from fastml._workspace import scratch
+from fastml._workspace import reused
 from fastml.kernels.gaussian import components, panels
 from fastml.kernels.gaussian.components import WEIGHT, Components, Prior, Update
+from fastml.kernels.simd import aligned
 
 COVARIANCE_TYPES = ("spherical", "diag", "full", "tied")
 
@@ -85,6 +86,14 @@ def flat_prior(n_components: int, n_groups: int, rows: int, floor: np.ndarray) -
     return Prior(means, weights, scatters, np.zeros((n_groups, n_features)), floor)
 
 
+def _new_panels(n_rows: int, n: int, n_mix: int) -> panels.Panels:
+    rows = aligned((2 * n + n_mix + 4, panels.PANEL), fill=0.0)
+    return panels.Panels(rows[:n], rows[n : 2 * n + 1], rows[2 * n + 1 :], np.zeros((n_rows, n)))
+
+
+_own_panels = reused(_new_panels)
+
+
 class Gaussians:
     """Components in consecutive mixtures of `n_mix`. Their arrays are updated in place."""
 
@@ -109,14 +118,7 @@ class Gaussians:
 
     def panels(self, private: bool = False) -> panels.Panels:
         """Scratch space: this thread's, or new if `private`."""
-        (_, n_rows, n), n_mix = self.shape, self.weights.shape[1]
-        shapes = (2 * n + n_mix + 4, panels.PANEL), (n_rows, n)
-        rows, gaps = (
-            map(np.zeros, shapes)
-            if private
-            else (scratch("gaussian panels", *shapes[0]), scratch("gaussian gaps", *shapes[1]))
-        )
-        return panels.Panels(rows[:n], rows[n : 2 * n + 1], rows[2 * n + 1 :], gaps)
+        return (_new_panels if private else _own_panels)(*self.shape[1:], self.weights.shape[1])
 
     def score(self, X: np.ndarray, out: np.ndarray, shares: np.ndarray = _NO_SHARES) -> None:
         """Write each mixture's log density to `out`, and each component's part to `shares`."""

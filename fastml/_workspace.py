@@ -2,10 +2,14 @@
 
 import math
 import threading
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from fastml.kernels import simd
+
+Bundle = TypeVar("Bundle")
 
 _KEPT = 1 << 20  # values; a larger request is not kept alive after its call
 
@@ -32,3 +36,15 @@ def scratch(name: str, *shape: int) -> np.ndarray:
         buffer = _buffers.by_name[name] = simd.aligned((1 << max(8, (size - 1).bit_length()),))
     latest = _buffers.latest[name] = buffer[:size].reshape(shape)
     return latest
+
+
+def reused(make: Callable[..., Bundle]) -> Callable[..., Bundle]:
+    """Have each thread keep the bundle of scratch arrays that `make` built for the latest sizes."""
+    latest = threading.local()
+
+    def get(*sizes: int) -> Bundle:
+        if getattr(latest, "sizes", None) != sizes:
+            latest.bundle, latest.sizes = make(*sizes), sizes
+        return latest.bundle
+
+    return get

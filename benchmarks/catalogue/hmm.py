@@ -217,15 +217,24 @@ def _restarts(library, job):
     return Call(fit)
 
 
+def _search_ours(job):
+    model = getattr(_fastml(), job.family)(3, n_init=20, random_state=0)
+    return Call(lambda: model.fit(job.X).score(job.X))
+
+
+def _search_hmmlearn(job):
+    options = {"n_iter": 1000, "tol": 1e-4, "implementation": "scaling"}
+    make = functools.partial(getattr(_hmmlearn(), job.family), 3, **options)
+    return Call(lambda: max(make(random_state=i).fit(job.X).score(job.X) for i in range(20)))
+
+
+# Twenty restarts from the same starts, and as users run them: from each library's own.
 for _name, _family, _load in [
     ("earthquakes", "PoissonHMM", datasets.earthquakes),
     ("old_faithful", "GaussianHMM", lambda: datasets.old_faithful()[:, :1]),
 ]:
-    add(
-        f"hmm_restarts_{_name}",
-        data=functools.partial(_restarts_job, _family, _load),
-        **_both(_restarts),
-        error=lambda job, best: -best,
-        target=10,
-        slack=1e-6,
-    )
+    _job = functools.partial(_restarts_job, _family, _load)
+    _best = {"data": _job, "error": lambda job, best: -best, "target": 10}
+    add(f"hmm_restarts_{_name}", **_both(_restarts), **_best, slack=1e-6)
+    _peers = {"hmmlearn": _search_hmmlearn}
+    add(f"hmm_n_init_{_name}", ours=_search_ours, peers=_peers, **_best, slack=1e-3)

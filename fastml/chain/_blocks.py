@@ -4,14 +4,21 @@ import itertools
 
 import numpy as np
 
-from fastml._workspace import scratch
+from fastml._workspace import reused, scratch
 from fastml.chain._problem import Problem
 from fastml.kernels import simd
 from fastml.kernels.chain import messages, posteriors
 from fastml.kernels.chain.links import Chain, layout
 from fastml.kernels.chain.messages import Factors
 
-_NAMES = ("forward", "backward")
+
+@reused
+def _blank_sweeps(n_steps: int, n_padded: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Room for the messages and the scales of each direction."""
+    names = "forward", "backward"
+    return [
+        (scratch(name, n_steps, n_padded), scratch(name + " scales", n_steps)) for name in names
+    ]
 
 
 def weigh(chain: Chain) -> Factors:
@@ -43,7 +50,7 @@ class Block:
 
     def __init__(self, problem: Problem, factors: Factors, offsets: np.ndarray) -> None:
         self.chain, self.factors, self.offsets = problem.chain, factors, offsets
-        self.begin, self.end = int(offsets[0]), int(offsets[-1])
+        self.begin, self.end = offsets.item(0), offsets.item(-1)
         self.evidence = problem.source.evidence(self.begin, self.end, self.chain.n_states)
         n_padded, self.width = layout(self.chain.n_states)
         self.shape = (self.end - self.begin, n_padded)
@@ -54,8 +61,7 @@ class Block:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The messages of one direction, their scales, and the two totals of each sequence."""
         if rows is None or scales is None:
-            rows = scratch(_NAMES[direction], *self.shape)
-            scales = scratch(_NAMES[direction] + " scales", self.shape[0])
+            rows, scales = _blank_sweeps(*self.shape)[direction]
         totals = np.empty((len(self.offsets) - 1, 2))
         messages.sweep(
             self.chain, self.factors, self.evidence, self.offsets, direction,

@@ -11,7 +11,7 @@ from fastml import _checks
 from fastml._parallel import map_chunks, stop_if_cancelled
 from fastml._progress import Progress
 from fastml._sequences import groups
-from fastml._workspace import scratch
+from fastml._workspace import reused, scratch
 from fastml.kernels.chain import links, messages
 
 Result = TypeVar("Result")
@@ -25,6 +25,13 @@ def _counting(size: int) -> np.ndarray:
     return _checks.frozen(np.arange(size))
 
 
+@reused
+def _blank_evidence(n_steps: int, n_states: int) -> messages.Evidence:
+    shape = n_steps, links.layout(n_states)[0]
+    arrays = scratch("scores", *shape), scratch("weights", *shape), scratch("shifts", n_steps)
+    return messages.Evidence(*arrays, _counting(1 << n_steps.bit_length())[:n_steps])
+
+
 class Source(ABC):
     """Unary scores, made a block at a time. Several threads may ask at once."""
 
@@ -34,16 +41,10 @@ class Source(ABC):
 
     def evidence(self, start: int, stop: int, n_states: int) -> messages.Evidence:
         """The same rows with their weights, valid until this thread asks again."""
-        n_steps, n_padded = stop - start, links.layout(n_states)[0]
-        scores, weights = (
-            scratch("scores", n_steps, n_padded),
-            scratch("weights", n_steps, n_padded),
-        )
-        shifts = scratch("shifts", n_steps)
+        scores, weights, shifts, _ = evidence = _blank_evidence(stop - start, n_states)
         self.scores(start, stop, scores)
         messages.weigh_evidence(scores, n_states, weights, shifts)
-        rows = _counting(1 << n_steps.bit_length())[:n_steps]
-        return messages.Evidence(scores, weights, shifts, rows)
+        return evidence
 
 
 def make_chain(transitions: np.ndarray, start: np.ndarray, end: np.ndarray) -> links.Chain:
@@ -68,6 +69,11 @@ class Problem(NamedTuple):
     def block_steps(self) -> int:
         return max(8, BLOCK_CELLS // self.chain.ends.shape[1])
 
+    @property
+    def is_small(self) -> bool:
+        """Whether all the sequences fit in one block."""
+        return self.offsets.item(-1) <= self.block_steps
+
     def is_long(self, first: int, stop: int) -> bool:
         """Whether this run of sequences is a single one that must be taken in pieces."""
         return stop == first + 1 and self.offsets[stop] - self.offsets[first] > self.block_steps
@@ -88,9 +94,9 @@ class Problem(NamedTuple):
         for which the task may use `n_jobs` threads. Shares have `least_steps` steps or more where
         they can, and never depend on the number of threads.
         """
+        if len(self.offsets) == 2 or self.is_small:
+            return [task([(0, len(self.offsets) - 1)], self.n_jobs)]
         offsets, block_steps = self.offsets, self.block_steps
-        if offsets[-1] <= block_steps or len(offsets) == 2:
-            return [task([(0, len(offsets) - 1)], self.n_jobs)]
         size = max(block_steps, least_steps, offsets[-1] // _MAX_TASKS)
         shares = []
         for first, stop in groups(offsets, size):
@@ -109,7 +115,7 @@ def watch(
     infer: Callable[..., Result], problem: Problem, label: str, show: bool, *arguments: object
 ) -> Result:
     """``infer(problem, *arguments)``, with a progress bar if it turns out to be slow."""
-    if problem.offsets[-1] <= problem.block_steps and _checks.flag("progress", show):
+    if problem.is_small and _checks.flag("progress", show):
         return infer(problem, *arguments)
     with Progress(label, int(problem.offsets[-1]), show, "step") as bar:
         return infer(problem._replace(progress=bar), *arguments)

@@ -150,17 +150,23 @@ class _LongSequence:
 
 def log_partitions(problem: Problem) -> np.ndarray:
     """The log of the summed weights of all paths, for each sequence."""
-    factors, out = problem.factors or weigh(problem.chain), np.empty(len(problem.offsets) - 1)
+    factors = problem.factors or weigh(problem.chain)
+
+    def of_short(offsets: np.ndarray) -> np.ndarray:
+        totals = Block(problem, factors, offsets).sweep(FORWARD)[2]
+        return totals[:, 0] + totals[:, 1]
+
+    if problem.is_small:
+        return of_short(problem.offsets)
+    out = np.empty(len(problem.offsets) - 1)
 
     def task(blocks: list[tuple[int, int]], n_jobs: int | None) -> None:
         for first, stop in blocks:
             if problem.is_long(first, stop):
                 out[first] = _LongSequence(problem, factors, first, False).log_partition(n_jobs)
             else:
-                block = Block(problem, factors, problem.offsets[first : stop + 1])
-                totals = block.sweep(FORWARD)[2]
-                np.add(totals[:, 0], totals[:, 1], out[first:stop])
-                problem.advance(block.shape[0])
+                out[first:stop] = of_short(problem.offsets[first : stop + 1])
+                problem.advance(int(problem.offsets[stop] - problem.offsets[first]))
 
     problem.map_tasks(task)
     return out

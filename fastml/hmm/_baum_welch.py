@@ -40,7 +40,7 @@ class BaumWelch:
         n_steps, n_padded = int(problem.offsets[-1]), markov.chain.ends.shape[1]
         size = math.prod(emissions.shape)
         small = n_steps * n_padded + size <= _SMALL_CELLS and n_steps * size < 1 << 22
-        small = small and n_steps <= problem.block_steps and problem.source is emissions
+        small = small and problem.is_small and problem.source is emissions
         self._arguments = self._lay_out(n_steps) if small else None
 
     def _lay_out(self, n_steps: int) -> tuple[Any, ...]:
@@ -85,6 +85,5 @@ class BaumWelch:
         log_prior, ready = em.maximise_emissions(self._family, sums.statistics)
         transitions = np.ascontiguousarray(sums.transitions[0])
         log_prior += em.maximise_chain(self._part, sums.starts[None], transitions)
-        return [
-            [log_likelihood, log_likelihood + log_prior]
-        ], em.READY if ready else em.NEEDS_REPAIR
+        outcome = em.READY if ready else em.NEEDS_REPAIR
+        return [[log_likelihood, log_likelihood + log_prior]], outcome

@@ -165,10 +165,8 @@ class BaseHMM(Inference):
         states : array or list, optional
             The state at each step, laid out like `X`: a number or a name, or -1 or None if unknown.
         """
-        n_iter, tol = (
-            _checks.integer("n_iter", self.n_iter),
-            _checks.real("tol", self.tol, infinite=True),
-        )
+        n_iter = _checks.integer("n_iter", self.n_iter)
+        tol = _checks.real("tol", self.tol, infinite=True)
         _checks.choice("implementation", self.implementation, (None, "log", "scaling"))
         given, free, key = self._given(), self._free(), int(_checks.stream_key(self.random_state))
         data = self._read_to_fit(X, lengths, given)
@@ -190,10 +188,8 @@ class BaseHMM(Inference):
                 guess = _starts.guess(data, known, n, index, self._embed, rng)
                 values.update(self._estimate(guess, alike, prior, rng), transmat_=guess.transmat)
             values.update(given)
-            markov, emissions = (
-                Markov(values, n),
-                self._EMISSIONS(self, values, n).over(data.values),
-            )
+            markov = Markov(values, n)
+            emissions = self._EMISSIONS(self, values, n).over(data.values)
             source = emissions if known is None else pinned(emissions, known, n)
             problem = Problem(markov.chain, source, data.offsets, check_n_jobs(n_jobs))
             return BaumWelch(markov, emissions, problem, priors, free)

@@ -60,8 +60,9 @@ class _GaussianFamily(BaseHMM):
     def _prior(self, layout: tuple[int, ...], floor: np.ndarray) -> MixturePrior:
         kind, n, n_features = self._kind(), math.prod(layout), len(floor)
         means = spread("means_prior", self.means_prior, *layout, n_features)
-        given = _checks.floats("means_weight", self.means_weight)
-        given = given[..., None] if given.shape == layout else given
+        given = self.means_weight
+        if not isinstance(given, float) and _checks.array("means_weight", given).shape == layout:
+            given = np.expand_dims(given, -1)
         mean_weights = spread("means_weight", given, *layout, n_features, low=0)
         scatter, weight = self._scatter_prior(layout, n_features)
         step = layout[-1] if kind == "tied" else 1
@@ -86,8 +87,8 @@ class _GaussianFamily(BaseHMM):
         variance = np.full(n_features, variance.mean()) if kind == "spherical" else variance
         matrix = np.diag(variance + floor) if rows > 1 else (variance + floor)[None]
         alike = {
-            "means_": np.tile(mean, (*layout, 1)),
-            "covars_": _gaussians.compress(np.tile(matrix, (n, 1, 1)), kind, layout),
+            "means_": np.full((*layout, n_features), mean),
+            "covars_": _gaussians.compress(np.full((n, *matrix.shape), matrix), kind, layout),
         }
         if len(layout) == 2:
             alike["weights_"] = np.full(layout, 1 / layout[1])

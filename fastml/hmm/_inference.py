@@ -54,7 +54,11 @@ class _Ready(NamedTuple):
 
 # Checking and laying out a small model takes longer than running it on a short sequence.
 _memo: dict[Any, _Ready] = {}
-_MEMO_BYTES, _MEMO_MODELS = 1 << 15, 128
+_MEMO_BYTES, _MEMO_MODELS = 1 << 14, 128  # bytes in one parameter, and models remembered
+
+
+def _total(values: np.ndarray) -> float:
+    return values.item() if len(values) == 1 else float(values.sum())
 
 
 def pinned(source: Source, states: np.ndarray, n_states: int) -> Source:
@@ -105,21 +109,19 @@ class Inference(BaseEstimator):
 
     def _ready(self, parameters: Parameters) -> _Ready:
         """The checked parameters. Users may change them at any time, so the memo is by content."""
-        arrays = [_checks.floats(name, value) for name, value in parameters.items()]
         n_states = self.n_components
         if n_states is None:
-            n_states = len(_checks.array("transmat_", arrays[1], 2))
-        key = None
-        if sum([array.nbytes for array in arrays]) <= _MEMO_BYTES:
-            content = [(array.shape, array.tobytes()) for array in arrays]
-            key = (
-                self._EMISSIONS,
-                _checks.integer("n_components", n_states),
-                self._structure(),
-                *content,
-            )
+            n_states = len(_checks.array("transmat_", parameters["transmat_"], 2))
+        n_states = _checks.integer("n_components", n_states)
+        key: Any = (self._EMISSIONS, n_states, self._structure())
+        for name, value in parameters.items():
+            array = value if type(value) is np.ndarray else _checks.floats(name, value)
+            if array.nbytes > _MEMO_BYTES or array.dtype.hasobject:
+                key = None
+                break
+            key += array.shape, array.dtype, array.tobytes()
         if (ready := _memo.get(key)) is None:
-            markov = Markov(parameters, _checks.integer("n_components", n_states))
+            markov = Markov(parameters, n_states)
             emissions = self._EMISSIONS(self, parameters, markov.chain.n_states)
             ready = _Ready(markov, emissions, key and weigh(markov.chain))
             if key is not None:
@@ -130,10 +132,8 @@ class Inference(BaseEstimator):
 
     def _pose(self, X: Any, lengths: ArrayLike | None) -> tuple[Problem, Observations]:
         parameters = self._parameters()
-        (markov, emissions, factors), data = (
-            self._ready(parameters),
-            self._read(X, lengths, parameters),
-        )
+        markov, emissions, factors = self._ready(parameters)
+        data = self._read(X, lengths, parameters)
         source, n_jobs = emissions.over(data.values), check_n_jobs(self.n_jobs)
         return Problem(markov.chain, source, data.offsets, n_jobs, None, factors), data
 
@@ -158,11 +158,11 @@ class Inference(BaseEstimator):
         posteriors = self._table(problem, data)
         totals = self._watch(smooth, problem, Copy(posteriors), False).log_partitions
         require_possible(problem, totals)
-        return float(totals.sum()), posteriors
+        return _total(totals), posteriors
 
     def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """The log-likelihood of `X`; -inf if it is impossible."""
-        return float(self._watch(log_partitions, self._pose(X, lengths)[0]).sum())
+        return _total(self._watch(log_partitions, self._pose(X, lengths)[0]))
 
     def score_samples(self, X: Any, lengths: ArrayLike | None = None) -> Posteriors:
         """The results of `score` and `predict_proba`, from one pass."""
@@ -190,7 +190,7 @@ class Inference(BaseEstimator):
             states = self._smooth(problem, data)[1].argmax(axis=1)
             source = pinned(problem.source, states, problem.chain.n_states)
             scores = self._watch(log_partitions, problem._replace(source=source))
-        return Decoding(float(scores.sum()), data.like_input(self._named(states)))
+        return Decoding(_total(scores), data.like_input(self._named(states)))
 
     def predict(self, X: Any, lengths: ArrayLike | None = None) -> Any:
         """The states that `decode` finds."""
@@ -245,7 +245,7 @@ class Inference(BaseEstimator):
         """Minus twice the log-likelihood, the free parameters and the steps."""
         problem, data = self._pose(X, lengths)
         n = problem.chain.n_states
-        deviance = -2 * float(self._watch(log_partitions, problem).sum())
+        deviance = -2 * _total(self._watch(log_partitions, problem))
         return deviance, (n + 1) * (n - 1) + self._count_free(n), len(data.values)
 
     def aic(self, X: Any, lengths: ArrayLike | None = None) -> float:

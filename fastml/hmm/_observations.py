@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml import _checks
-from fastml._parallel import spans
 from fastml._sequences import offsets_from, split
 
 CHUNK = 1 << 18  # steps checked at a time, so that no temporary grows with the data
+_LISTS = (list, tuple)
 
 
 class Observations(NamedTuple):
@@ -36,12 +36,12 @@ def _observations(values: Any, lengths: ArrayLike | None, parts: Any = None) -> 
 
 
 def _is_sequence(item: Any) -> bool:
-    return isinstance(item, list | tuple) or getattr(item, "ndim", 0) > 0
+    return isinstance(item, _LISTS) or getattr(item, "ndim", 0) > 0
 
 
 def _items(X: Any) -> Any:
     """The items of `X` if they are all sequences, else None."""
-    nested = isinstance(X, list | tuple) or (getattr(X, "ndim", 0) == 1 and X.dtype == object)
+    nested = isinstance(X, _LISTS) or (getattr(X, "ndim", 0) == 1 and X.dtype == object)
     if not (nested and len(X) and _is_sequence(next(iter(X)))):
         return None
     if not all(map(_is_sequence, X)):
@@ -63,7 +63,7 @@ def _are_rows(items: list[Any], lengths: ArrayLike | None, n_features: int | Non
         return False
     if lengths is not None or size == 1 or n_features is not None:
         return n_features != 1 or size == 1 or lengths is not None
-    if not isinstance(items[0], list | tuple):
+    if not isinstance(items[0], _LISTS):
         raise ValueError(
             f"X could be {len(items)} sequences of {size} steps or one sequence with {size} "
             "features; give each sequence the shape (steps, 1), or pass one 2-D array"
@@ -71,8 +71,8 @@ def _are_rows(items: list[Any], lengths: ArrayLike | None, n_features: int | Non
     return True
 
 
-def read_rows(X: Any, lengths: ArrayLike | None, n_features: int | None) -> Observations:
-    """`X` as a numeric matrix, which is not copied if it is one already. NaN is allowed."""
+def _matrix(X: Any, lengths: ArrayLike | None, n_features: int | None) -> tuple[np.ndarray, Any]:
+    """`X` as a numeric matrix, and the sequences that it was joined from, if any."""
     parts = _items(X)
     if parts is not None and _are_rows(parts, lengths, n_features):
         parts = None
@@ -81,14 +81,21 @@ def read_rows(X: Any, lengths: ArrayLike | None, n_features: int | None) -> Obse
         parts, values = values, values.reshape(-1, values.shape[2])
     if values.dtype.kind not in "fiub":
         values = _checks.floats("X", values)
-    values = _checks.array("X", values[:, None] if values.ndim == 1 else values, 2)
+    return _checks.array("X", values[:, None] if values.ndim == 1 else values, 2), parts
+
+
+def read_rows(X: Any, lengths: ArrayLike | None, n_features: int | None) -> Observations:
+    """`X` as a numeric matrix, which is not copied if it is one already. NaN is allowed."""
+    usable = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub"
+    values, parts = (X, None) if usable else _matrix(X, lengths, n_features)
     data = _observations(values, lengths, parts)
     if values.shape[1] != (n_features or max(1, values.shape[1])):
         raise ValueError(f"X has {values.shape[1]} features, but needs {n_features or 'some'}")
     if values.dtype.kind == "f":
-        for start, stop in spans(len(values), CHUNK):
-            if np.count_nonzero(np.isinf(values[start:stop])):
-                _checks.require("X", values, ~np.isinf(values[:stop]), "must not be infinite")
+        for start in range(0, len(values), CHUNK):
+            if np.count_nonzero(np.isinf(values[start : start + CHUNK])):
+                valid = ~np.isinf(values[: start + CHUNK])
+                _checks.require("X", values, valid, "must not be infinite")
     return data
 
 
@@ -96,8 +103,8 @@ def read_symbols(X: Any, lengths: ArrayLike | None, name: str = "X") -> Observat
     """`X` as a 1-D array, a list or a string, with one symbol for each step."""
     parts = _items(X)
     if parts is None:
-        values = X if isinstance(X, str | list | tuple) else _checks.array(name, X, (1, 2))
-    elif all(isinstance(part, list | tuple) for part in parts):
+        values = X if isinstance(X, (str, *_LISTS)) else _checks.array(name, X, (1, 2))
+    elif all(isinstance(part, _LISTS) for part in parts):
         values = list(itertools.chain.from_iterable(parts))
         if values and _is_sequence(values[0]):
             values = _checks.array(name, values)

@@ -18,8 +18,11 @@ Parameters = dict[str, Any]  # arrays, by the name of the model's attribute
 
 def spread(name: str, value: Any, *shape: int, low: float = -np.inf) -> np.ndarray:
     """The prior `value`, broadcast to a new array of `shape`."""
-    array = _checks.finite(name, _checks.floats(name, value, dtype=np.float64))
     out = np.empty(shape)
+    if isinstance(value, float):
+        out.fill(_checks.real(name, value, low))
+        return out
+    array = _checks.finite(name, _checks.floats(name, value, dtype=np.float64))
     try:
         out[...] = _checks.within(name, array, low, np.inf)
     except ValueError as error:

@@ -247,6 +247,37 @@ def _propagate(
     return low
 
 
+@helper
+def _coast(
+    links: np.ndarray,
+    evidence: Evidence,
+    t: int,
+    goal: int,
+    messages: np.ndarray,
+    scales: np.ndarray,
+) -> tuple[int, float]:
+    """Carry a plain message of four lanes towards `goal` in a register, until a lane runs low.
+
+    So narrow a step spends its time waiting for the one before, and memory would double the wait.
+    Returns the step reached and the sum of the evidence's shifts on the way.
+    """
+    message, step, shifts = simd.load(messages, (t, 0), 4), 1 if goal > t else -1, 0.0
+    link0, link1 = simd.load(links, 0, 4), simd.load(links, 4, 4)
+    link2, link3 = simd.load(links, 8, 4), simd.load(links, 12, 4)
+    while t != goal:
+        row = np.uintp(evidence.rows[np.uintp(t)])
+        weights = evidence.weights[row]
+        lower = message[0] * (weights[0] * link0) + message[1] * (weights[1] * link1)
+        upper = message[2] * (weights[2] * link2) + message[3] * (weights[3] * link3)
+        message = lower + upper
+        if _any_between(message, _LOW):
+            break
+        t, shifts = t + step, shifts + evidence.shifts[row]
+        simd.store(messages, (t, 0), message)
+        scales[np.uintp(t)] = 1.0
+    return t, shifts
+
+
 @helper(inline=False)
 def log_of_meeting(
     one: np.ndarray, evidence: Evidence, t: int, other: np.ndarray, out: np.ndarray
@@ -302,6 +333,13 @@ def sweep(
         log_scale, doublings = factors.shifts[len(chain.links) + direction], 0
         plain = _is_plain(messages[t])
         while t != goal:
+            if len(width) == GRAIN and plain and len(chain.links) == 1:
+                reached, shifts = _coast(
+                    factors.links[0, direction], evidence, t, goal, messages, scales
+                )
+                t, log_scale = reached, log_scale + shifts + abs(reached - t) * factors.shifts[0]
+                if t == goal:
+                    break
             row, link = evidence.rows[t], link_after(chain, origin + min(t, t + step))
             if plain:
                 for j in range(0, n_padded, len(width)):

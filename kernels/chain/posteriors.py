@@ -105,20 +105,32 @@ def _add_products(
     width: simd.Width,
 ) -> None:
     """``counts += links * (leaving.T @ arriving)``, over the first `n` steps of the two panels."""
-    even, odd = simd.scratch(width, np.float64), simd.scratch(width, np.float64)
+    a, b = simd.scratch(width, np.float64), simd.scratch(width, np.float64)
+    c, d = simd.scratch(width, np.float64), simd.scratch(width, np.float64)
     piece = piece_of(width)
+    n_rows = 4 if len(width) <= 2 * len(piece) else 2  # enough sums in flight, and no more than fit
     for tile in range(len(links)):
-        arriving = panels[1, tile]
-        for i in range(0, n_states, 2):
-            leaving, lane = panels[0, i // len(width)], i % len(width)
+        arriving, first = panels[1, tile], tile * len(width)
+        for i in range(0, n_states, n_rows):
+            leaving, lane = panels[0, i // len(width)], np.uintp(i % len(width))
             for j in range(0, len(width), len(piece)):
-                simd.store(even, j, simd.full(0.0, piece))
-                simd.store(odd, j, simd.full(0.0, piece))
+                zeros = simd.full(0.0, piece)
+                simd.store(a, j, zeros)
+                simd.store(b, j, zeros)
+                simd.store(c, j, zeros)
+                simd.store(d, j, zeros)
             for t in range(n):
-                add_scaled(even, leaving[t, lane], arriving[t], width)
-                add_scaled(odd, leaving[t, lane + 1], arriving[t], width)
-            _add_linked(even, links[tile, i], counts[i, tile * len(width) :], width)
-            _add_linked(odd, links[tile, i + 1], counts[i + 1, tile * len(width) :], width)
+                factors = leaving[t, lane:]
+                add_scaled(a, factors[0], arriving[t], width)
+                add_scaled(b, factors[1], arriving[t], width)
+                if n_rows == 4:
+                    add_scaled(c, factors[2], arriving[t], width)
+                    add_scaled(d, factors[3], arriving[t], width)
+            _add_linked(a, links[tile, i], counts[i, first:], width)
+            _add_linked(b, links[tile, i + 1], counts[i + 1, first:], width)
+            if n_rows == 4:
+                _add_linked(c, links[tile, i + 2], counts[i + 2, first:], width)
+                _add_linked(d, links[tile, i + 3], counts[i + 3, first:], width)
 
 
 @kernel
@@ -145,17 +157,18 @@ def count_transitions(
     for first in range(0, len(marginals) - 1, PANEL_STEPS):
         n = 0
         for t in range(first, min(first + PANEL_STEPS, len(marginals) - 1)):
-            if shared and scales[t] > 0.0:
+            scale, row = scales[np.uintp(t)], evidence.rows[np.uintp(t + 1)]
+            if shared and scale > 0.0:
                 for j in range(0, n_padded, len(piece)):
                     behind = simd.maximum(simd.load(backward, (t, j), piece), TINY)
-                    leaving = simd.load(marginals, (t, j), piece) * scales[t] / behind
-                    weights = simd.load(evidence.weights, (evidence.rows[t + 1], j), piece)
+                    leaving = simd.load(marginals, (t, j), piece) * scale / behind
+                    weights = simd.load(evidence.weights, (row, j), piece)
                     arriving = _unrounded(weights) * simd.load(backward, (t + 1, j), piece)
                     tile, lane = j // len(width), j % len(width)
                     simd.store(panels, (0, tile, n, lane), leaving)
                     simd.store(panels, (1, tile, n, lane), arriving)
                 n += 1
-            elif scales[t] != AT_END:
+            elif scale != AT_END:
                 link = link_after(chain, origin + t)
                 log_of_step(backward[t + 1], evidence, t + 1, spare[0])
                 links = chain.links[link, FORWARD]

@@ -24,6 +24,12 @@ def pad_rows(unary: np.ndarray, out: np.ndarray) -> bool:
     n_steps, n_states = unary.shape
     zeros = simd.convert(simd.full(0.0, GRAIN), unary.dtype)
     valid = zeros == zeros
+    if n_states == out.shape[1]:
+        n_valid = 0
+        for j in range(unary.size):
+            out.flat[j] = unary.flat[j]
+            n_valid += out.flat[j] <= LARGEST_SCORE
+        return n_valid == unary.size
     for t in range(n_steps):
         for j in range(0, out.shape[1], GRAIN):
             row = simd.convert(simd.load_first(unary, (t, j), n_states - j, zeros), np.float64)

@@ -48,12 +48,27 @@ def _relax(tile: np.ndarray, score: float, links: np.ndarray, width: simd.Width)
 
 
 @helper
+def _fill_four(links: np.ndarray, lattice: np.ndarray) -> None:
+    """`fill_lattice` for four lanes, with the row in a register: memory would double the wait."""
+    best = simd.load(lattice, 0, 4)
+    link0, link1 = simd.load(links, 0, 4), simd.load(links, 4, 4)
+    link2, link3 = simd.load(links, 8, 4), simd.load(links, 12, 4)
+    for at in range(4, lattice.size, 4):
+        lower = simd.maximum(best[0] + link0, best[1] + link1)
+        upper = simd.maximum(best[2] + link2, best[3] + link3)
+        best = simd.maximum(lower, upper) + simd.load(lattice, at, 4)
+        simd.store(lattice, at, best)
+
+
+@helper
 def fill_lattice(chain: Chain, lattice: np.ndarray, offset: int, width: simd.Width) -> None:
     """Turn the unary scores in `lattice` into ``best``. Row 0 is step `offset` of the chain."""
     links, n_tiles = chain.links, extent(lattice.shape[1], width) // len(width)
     for j in range(0, lattice.shape[1], len(width)):
         row = simd.load(chain.ends, (FORWARD, j), width) + simd.load(lattice, (0, j), width)
         simd.store(lattice, (0, j), row)
+    if len(width) == GRAIN and len(links) == 1:
+        return _fill_four(links[0, FORWARD], lattice)
     even, odd = simd.scratch(width, np.float64), simd.scratch(width, np.float64)
     piece = piece_of(width)
     for t in range(1, len(lattice)):

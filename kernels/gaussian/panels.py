@@ -266,12 +266,14 @@ def accumulate(
         count = min(PANEL, len(X) - first)
         n, missing = _transpose(X[first : first + count], panels.samples)
         for mixture in range(len(components.means) // n_mix):
+            column = weights[first : first + count, mixture]
             if mixing:
                 _mix(components, mixture, panels, n, missing)
                 for t in range(count):
-                    log_likelihood += weights[first + t, mixture] * given[t]
-            for t in range(n):
-                given[t] = weights[first + t, mixture] if t < count else 0.0
+                    log_likelihood += column[t] * given[t]
+            simd.store(given, n - LANES, simd.full(0.0, LANES))
+            for t in range(count):
+                given[t] = column[t]
             for m in range(n_mix):
                 k, mass = mixture * n_mix + m, simd.full(0.0, LANES)
                 for t in range(0, n, LANES):

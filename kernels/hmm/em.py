@@ -55,12 +55,8 @@ def iterate(
     chain, (starts, counts, statistics) = markov.chain, sums
     factors, evidence, rows, scales, totals, panels = workspace
     n_steps = len(values)
-    forward, backward, marginals, spare = (
-        rows[0, :n_steps],
-        rows[1, :n_steps],
-        rows[2, :n_steps],
-        rows[3, :2],
-    )
+    forward, backward, marginals = rows[0, :n_steps], rows[1, :n_steps], rows[2, :n_steps]
+    spare = rows[3, :2]
     for n in range(len(history)):
         family.score(values, evidence.scores)
         weigh_evidence(evidence.scores, chain.n_states, evidence.weights, evidence.shifts)
@@ -81,20 +77,10 @@ def iterate(
         _clear(counts)
         _clear(statistics)
         add_openings(offsets, marginals, starts[0])
-        origin = offsets[0]
         count_transitions(
-            chain,
-            factors,
-            evidence,
-            origin,
-            backward,
-            scales,
-            marginals,
-            counts,
-            panels,
-            spare,
-            width,
-        )
+            chain, factors, evidence, offsets[0], backward,
+            scales, marginals, counts, panels, spare, width,
+        )  # fmt: skip
         family.accumulate(values, marginals, statistics)
 
         log_prior, ready = maximise_emissions(family, statistics)
