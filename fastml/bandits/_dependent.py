@@ -59,6 +59,7 @@ class _Ridge(Policy):
         return {
             "roots": Field((models, size, Padded(size)), np.eye(size, width) / np.sqrt(self.ridge)),
             "weights": Field((models, size)),
+            "traces": Field((models,), size / self.ridge, scratch=True),
             "image": Field((width,), scratch=True),
             **dict.fromkeys(("columns", "values", "drawn"), Field((size,), scratch=True)),
             "posterior": Field((2, PADDED), scratch=True),
@@ -68,10 +69,10 @@ class _Ridge(Policy):
     def _arguments(self, problem: Problem, memory: Memory) -> tuple[Any, ...]:
         features = np.empty((0, 0)) if self.features is None else self.features.copy()
         roots, weights, image, columns = memory.arrays("roots", "weights", "image", "columns")
-        models = linear.Ridges(
-            roots, weights, features, image, columns.view(np.int64), memory["values"]
-        )
-        return self.alpha, problem.n_arms, models, *memory.arrays("posterior", "scores")
+        traces, scratch = memory["traces"], (image, columns.view(np.int64), memory["values"])
+        np.einsum("mij,mij->m", roots, roots, out=traces)
+        models = linear.Ridges(roots, weights, traces, 1 / self.ridge, features, *scratch)
+        return self.alpha, problem.n_arms, models
 
 
 class LinUCB(_Ridge):
@@ -101,7 +102,8 @@ class LinUCB(_Ridge):
     """
 
     def _compiled(self, problem: Problem, memory: Memory) -> Any:
-        return linear.RidgeOptimist(*self._arguments(problem, memory))
+        scratch = memory["posterior"][0], memory["scores"]
+        return linear.RidgeOptimist(*self._arguments(problem, memory), *scratch)
 
 
 class LinearThompson(_Ridge):
@@ -118,7 +120,8 @@ class LinearThompson(_Ridge):
     """
 
     def _compiled(self, problem: Problem, memory: Memory) -> Any:
-        return linear.RidgeSampler(memory["drawn"], *self._arguments(problem, memory))
+        scratch = memory.arrays("drawn", "posterior", "scores")
+        return linear.RidgeSampler(*self._arguments(problem, memory), *scratch)
 
     def _distribution(self, memory: Memory, allowed: np.ndarray) -> Any:
         if len(memory["roots"]) != memory.n_arms:

@@ -101,10 +101,10 @@ class Memory(dict[str, np.ndarray]):
 
     def inherit(self, old: "Memory", kept: np.ndarray) -> None:
         """Copy the state of `old`, whose arms `kept` become the first arms here."""
-        for name, field in self.fields.items():
-            values, place = old[name], []
-            for position, axis in enumerate(field.axes):
+        for name, values in old._kept().items():
+            place = []
+            for position, axis in enumerate(self.fields[name].axes):
                 along_arms = axis in (ARMS, PADDED)
                 values = values.take(kept, position) if along_arms else values
-                place.append(slice(len(kept) if along_arms else None))
+                place.append(slice(values.shape[position]))
             self[name][tuple(place)] = values

@@ -66,9 +66,10 @@ class Player:
         n_rows, n_features = self.problem.context_shape
         if n_rows > 1:  # stays above 1 even for a lone arm, since a shared model depends on it
             n_rows = max(n_arms, 2)
-        new = Player(self.policy, Problem(n_arms, (n_rows, n_features)))
-        self.policy._rearrange(self.memory, new.memory, kept)
-        return new
+        problem = Problem(n_arms, (n_rows, n_features))
+        memory = Memory(self.policy._fields(problem), n_arms)
+        self.policy._rearrange(self.memory, memory, kept)
+        return Player(self.policy, problem, memory.state())
 
 
 class _Once:

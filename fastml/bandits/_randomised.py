@@ -115,16 +115,19 @@ class _Dithering(Policy):
 
     def _fields(self, problem: Problem) -> dict[str, Field]:
         means = Field((PADDED,), np.inf, high=np.inf)
-        return {"clock": CLOCK, "sums": SUMS, "means": means, "scores": SCORES}
+        lead = Field((2,), (0, np.inf), scratch=True)
+        return {"clock": CLOCK, "sums": SUMS, "means": means, "lead": lead, "scores": SCORES}
 
     def _compiled(self, problem: Problem, memory: Memory) -> Any:
-        state = memory.arrays("clock", "sums", "means", "scores")
+        state = memory.arrays("clock", "sums", "means", "lead", "scores")
         return randomised.Dithered(*self._schedule(), problem.n_arms, *state)
 
     def _distribution(self, memory: Memory, allowed: np.ndarray) -> Any:
-        greedy, (epsilon, decay) = super()._distribution(memory, allowed), self._schedule()
+        means, (epsilon, decay) = np.where(allowed, memory["means"], -np.inf), self._schedule()
         epsilon /= 1 + memory["clock"][0] / decay
-        return lambda: epsilon * normalised(allowed[: memory.n_arms]) + (1 - epsilon) * greedy()
+        return lambda: (
+            epsilon * normalised(allowed) + (1 - epsilon) * normalised(means == means.max())
+        )
 
 
 @dataclass(frozen=True)
@@ -211,6 +214,5 @@ class Exp3(BoundedPolicy):
 
     def _rearrange(self, old: Memory, new: Memory, kept: np.ndarray) -> None:
         new.inherit(old, kept)
-        new["losses"][len(kept) :] = old["losses"][
-            kept
-        ].min()  # a new arm starts level with the best
+        # A new arm starts level with the best.
+        new["losses"][len(kept) :] = old["losses"][kept].min()

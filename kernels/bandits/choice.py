@@ -13,6 +13,7 @@ LANES = simd.native_lanes(np.float64)
 PADDING = 16  # arms; the same on every CPU, so that saved state is too
 COUNT, TOTAL, SQUARES = range(3)  # the rows of `sums`
 
+_HANDFUL = 3  # arms, up to which branches that the CPU can predict beat a reduction
 _LOWEST = -np.finfo(np.float64).max
 
 
@@ -28,6 +29,18 @@ def record(sums: np.ndarray, arm: int, reward: float) -> None:
     sums[COUNT, arm] += 1.0
     sums[TOTAL, arm] += reward
     sums[SQUARES, arm] += reward * reward
+
+
+@helper
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """The dot product of the entries of `a` with as many of `b`. Neither needs padding."""
+    total = zeros = simd.full(0.0)
+    whole = len(a) & -LANES
+    for first in range(0, whole, LANES):
+        total = simd.fma(simd.load(a, first), simd.load(b, first), total)
+    rest = len(a) - whole
+    x, y = simd.load_first(a, whole, rest, zeros), simd.load_first(b, whole, rest, zeros)
+    return simd.total(simd.fma(x, y, total))
 
 
 @helper
@@ -57,10 +70,25 @@ def tied_arm(scores: np.ndarray, best: float, rank: int) -> int:
 
 
 @helper
+def _clear_winner(scores: np.ndarray, allowed: np.ndarray, size: int) -> int:
+    """The arm with the highest score; -1 if it has an equal or if any score needs masking."""
+    best, winner = _LOWEST, -1
+    for arm in range(size):
+        if not (allowed[arm] > 0.0 and scores[arm] > _LOWEST):
+            return -1
+        if scores[arm] >= best:
+            best, winner = scores[arm], arm if scores[arm] > best else -1
+    return winner
+
+
+@helper
 def best_arm(
     scores: np.ndarray, allowed: np.ndarray, size: int, key: np.uint64, t: int
 ) -> tuple[int, float]:
     """The allowed arm with the highest score, and its probability. Draw `t` settles a tie."""
+    winner = _clear_winner(scores, allowed, size) if size <= _HANDFUL else -1
+    if winner >= 0:
+        return winner, 1.0
     best = mask_scores(scores, allowed, size)
     arm, n_tied = 0, 0
     for first in range(0, size, LANES):

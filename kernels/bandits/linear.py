@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels import simd, streams
-from fastml.kernels.bandits.choice import PADDING, best_arm
-from fastml.kernels.bandits.variates import normal
+from fastml.kernels.bandits.choice import PADDING, best_arm, dot
+from fastml.kernels.bandits.variates import fill_normals
 from fastml.kernels.jit import helper, variant
 
+_ROUNDING = 1e-6  # relative; far above the error of a variance or of a trace's update
 _ROWS = 8  # updated together: their sums overlap in time, and they stay in the nearest cache
 
 
@@ -35,30 +36,35 @@ def _add_scaled(target: np.ndarray, scale: float, source: np.ndarray) -> None:
 
 @variant
 class Ridges(NamedTuple):
-    """One ridge model for each arm, or one in all."""
+    """One ridge model for each arm, or one in all. `rows` are the `features` or a context."""
 
     roots: np.ndarray  # (models, features, padded features)
     weights: np.ndarray  # (models, features)
+    traces: np.ndarray  # (models,): at least the trace of R R'
+    prior: float  # 1 / ridge
     features: np.ndarray  # (arms, features) to use in place of the context, or no rows
     image: np.ndarray  # (padded features,): R'x
     columns: np.ndarray  # int64: where x is not 0
     values: np.ndarray  # x there
 
-    def gather(self, context: np.ndarray, arm: int) -> int:
-        """Make x the features of `arm`; returns how many are not 0."""
-        fixed, size = len(self.features) > 0, 0
-        row = min(arm, len(context) - 1)
-        for j in range(len(self.values)):
-            value = self.features[arm, j] if fixed else context[row, j]
-            self.columns[size], self.values[size] = j, value
-            size += value != 0.0
-        return size
+    def model(self, arm: int) -> int:
+        return min(arm, len(self.roots) - 1)
 
-    def predict(self, weights: np.ndarray, size: int) -> float:
-        total = 0.0
-        for k in range(size):
-            total += weights[self.columns[k]] * self.values[k]
-        return total
+    def predict(self, rows: np.ndarray, arm: int) -> float:
+        return dot(rows[min(arm, len(rows) - 1)], self.weights[self.model(arm)])
+
+    def gather(self, rows: np.ndarray, arm: int, size: int) -> int:
+        """Make x the features of `arm`; returns how many are not 0.
+
+        `size` is that number for the previous arm of these rows, or -1.
+        """
+        if size >= 0 and len(rows) == 1:
+            return size
+        row, size = rows[min(arm, len(rows) - 1)], 0
+        for j in range(len(row)):
+            self.columns[size], self.values[size] = j, row[j]
+            size += row[j] != 0.0
+        return size
 
     def variance(self, model: int, size: int) -> float:
         """``|R'x|^2``, leaving R'x in `image`."""
@@ -71,26 +77,13 @@ class Ridges(NamedTuple):
             simd.store(self.image, first, total)
         return _padded_dot(self.image, self.image)
 
-    def forecast(
-        self, context: np.ndarray, allowed: np.ndarray, out: np.ndarray, n_arms: int
-    ) -> None:
-        """Each allowed arm's predicted reward and its standard deviation, in the rows of `out`."""
-        one_row = len(context) == 1 and len(self.features) == 0
-        size = -1
-        for arm in range(n_arms):
-            if allowed[arm]:
-                if size < 0 or not one_row:
-                    size = self.gather(context, arm)
-                model = min(arm, len(self.roots) - 1)
-                out[0, arm] = self.predict(self.weights[model], size)
-                out[1, arm] = math.sqrt(self.variance(model, size))
-
     def fit(self, context: np.ndarray, arm: int, reward: float) -> None:
         """With f = R'x, s = 1 + f'f: w += Rf (reward - w'x) / s, and R -= Rf f' / (s + sqrt s)."""
-        model, size = min(arm, len(self.roots) - 1), self.gather(context, arm)
+        rows = self.features if len(self.features) else context
+        model, size = self.model(arm), self.gather(rows, arm, -1)
         root, weights = self.roots[model], self.weights[model]
         spread = 1.0 + self.variance(model, size)
-        step = (reward - self.predict(weights, size)) / spread
+        step = (reward - self.predict(rows, arm)) / spread
         shrink = -1.0 / (spread + math.sqrt(spread))
         gains = self.values
         for first in range(0, len(weights), _ROWS):
@@ -101,22 +94,39 @@ class Ridges(NamedTuple):
                 if gains[i] != 0.0:
                     weights[i] += gains[i] * step
                     _add_scaled(root[i], gains[i] * shrink, self.image)
+        self.traces[model] -= dot(gains, gains) / spread * (1.0 - _ROUNDING)
 
 
 @variant
 class RidgeOptimist(NamedTuple):
-    """LinUCB (Li, Chu, Langford and Schapire 2010)."""
+    """LinUCB (Li, Chu, Langford and Schapire 2010).
+
+    A variance is at most ``|x|^2 min(trace, 1 / ridge)``. An arm that would not lead even with that
+    keeps the score which it gives, and is spared the product with R.
+    """
 
     alpha: float
     n_arms: int
     models: Ridges
-    posterior: np.ndarray  # (2, arms)
+    means: np.ndarray
     scores: np.ndarray
 
     def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
-        self.models.forecast(context, allowed, self.posterior, self.n_arms)
+        models, means, scores = self.models, self.means, self.scores
+        rows = models.features if len(models.features) else context
         for arm in range(self.n_arms):
-            self.scores[arm] = self.posterior[0, arm] + self.alpha * self.posterior[1, arm]
+            x, means[arm] = rows[min(arm, len(rows) - 1)], models.predict(rows, arm)
+            most = dot(x, x) * min(models.traces[models.model(arm)], models.prior)
+            scores[arm] = means[arm] + self.alpha * math.sqrt(most * (1.0 + _ROUNDING))
+        hopeful = best_arm(scores, allowed, self.n_arms, key, t)[0]
+        best, size = -np.inf, -1
+        for place in range(self.n_arms):
+            arm = hopeful if place == 0 else place - (place <= hopeful)
+            if scores[arm] >= best and allowed[arm]:
+                size = models.gather(rows, arm, size)
+                deviation = math.sqrt(models.variance(models.model(arm), size))
+                scores[arm] = means[arm] + self.alpha * deviation
+                best = max(best, scores[arm])
         return best_arm(self.scores, allowed, self.n_arms, key, t)
 
     def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
@@ -130,27 +140,31 @@ class RidgeSampler(NamedTuple):
     Where each arm has its own model, only the one number that its weights give is drawn.
     """
 
-    drawn: np.ndarray  # (features,)
     alpha: float
     n_arms: int
     models: Ridges
-    posterior: np.ndarray
+    drawn: np.ndarray  # (features,)
+    posterior: np.ndarray  # (2, arms): means and standard deviations
     scores: np.ndarray
 
     def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
         models, stream = self.models, streams.child(key, t)
+        rows = models.features if len(models.features) else context
         if len(models.roots) == self.n_arms:
-            models.forecast(context, allowed, self.posterior, self.n_arms)
+            fill_normals(stream, self.alpha, self.scores, self.n_arms)
+            size = -1
             for arm in range(self.n_arms):
-                draw = self.alpha * normal(streams.word(stream, np.uint64(arm)))
-                self.scores[arm] = self.posterior[0, arm] + draw * self.posterior[1, arm]
+                if allowed[arm]:
+                    size = models.gather(rows, arm, size)
+                    mean, std = models.predict(rows, arm), math.sqrt(models.variance(arm, size))
+                    self.posterior[0, arm], self.posterior[1, arm] = mean, std
+                    self.scores[arm] = mean + self.scores[arm] * std
         else:
-            for j in range(len(self.drawn)):
-                models.image[j] = self.alpha * normal(streams.word(stream, np.uint64(j)))
+            fill_normals(stream, self.alpha, models.image, len(self.drawn))
             for j in range(len(self.drawn)):
                 self.drawn[j] = models.weights[0, j] + _padded_dot(models.roots[0, j], models.image)
             for arm in range(self.n_arms):
-                self.scores[arm] = models.predict(self.drawn, models.gather(context, arm))
+                self.scores[arm] = dot(rows[min(arm, len(rows) - 1)], self.drawn)
         return best_arm(self.scores, allowed, self.n_arms, key, t)[0], 0.0
 
     def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:

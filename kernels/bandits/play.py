@@ -90,8 +90,11 @@ def _feed_back(
 def _play_until(
     policy: Any, world: Any, post: Post, board: Board, run: Run, key: Any, span: Any
 ) -> tuple[int, int]:
-    """Play from round `t` until round `stop` or until the budget is spent."""
-    t, stop, budget = span
+    """Play from round `t` until round `stop` or until the budget is spent.
+
+    The last streak may run on past `stop`, as far as the horizon.
+    """
+    t, stop, horizon, budget = span
     account = board.account
     settled, last_gap, n_equal, n_optimal = account[0], account[1], account[2], account[3]
     while t < stop and budget > 0:
@@ -100,7 +103,7 @@ def _play_until(
         reward = world.pull(run, arm, t)
         gap = world.gap(run, arm, t)
         outcome = (arm, reward, probability, key)
-        rounds = _feed_back(policy, world, post, run, outcome, t, stop)
+        rounds = _feed_back(policy, world, post, run, outcome, t, horizon)
         # Equal gaps are counted, not added, so rounding does not depend on how streaks are cut.
         closed = n_equal * (gap != last_gap)
         settled += closed * last_gap
@@ -145,11 +148,13 @@ def play(
         run = Run(streams.child(run_key, _WORLD), row, board.sums, board.context)
         key = streams.child(run_key, _POLICY)
         for point in range(rank(steps, t), len(steps)):
-            t, budget = _play_until(policy, world, post, board, run, key, (t, steps[point], budget))
+            span = (t, steps[point], steps[-1], budget)
+            t, budget = _play_until(policy, world, post, board, run, key, span)
             if t < steps[point]:
                 return row, t
-            board.curves[0, point] = board.account[0] + board.account[1] * board.account[2]
-            board.curves[1, point] = board.account[3]
+            account, beyond = board.account, t - steps[point]
+            board.curves[0, point] = account[0] + account[1] * (account[2] - beyond)
+            board.curves[1, point] = account[3] - beyond * (account[1] <= 0.0)
         _copy(board.curves[0], ledger.regret[row])
         _copy(board.curves[1], ledger.optimal[row])
         _copy(board.sums[COUNT], ledger.pulls[row])

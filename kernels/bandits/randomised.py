@@ -16,7 +16,7 @@ from fastml.kernels.bandits.choice import (
     tied_arm,
     weighted_arm,
 )
-from fastml.kernels.bandits.variates import all_beta_odds, normal
+from fastml.kernels.bandits.variates import all_beta_odds, fill_normals
 from fastml.kernels.jit import variant
 
 
@@ -53,10 +53,9 @@ class NormalSampler(NamedTuple):
     scores: np.ndarray
 
     def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
-        stream = streams.child(key, t)
+        fill_normals(streams.child(key, t), 1.0, self.scores, self.n_arms)
         for arm in range(self.n_arms):
-            draw = normal(streams.word(stream, np.uint64(arm)))
-            self.scores[arm] = self.posterior[0, arm] + self.posterior[1, arm] * draw
+            self.scores[arm] = self.posterior[0, arm] + self.posterior[1, arm] * self.scores[arm]
         return best_arm(self.scores, allowed, self.n_arms, key, t)[0], 0.0
 
     def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
@@ -76,24 +75,41 @@ class Dithered(NamedTuple):
     clock: np.ndarray
     sums: np.ndarray
     means: np.ndarray
+    lead: np.ndarray  # (2,): an arm, and a bound on the means of all others
     scores: np.ndarray
 
-    def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
-        scores, counted = self.scores, simd.full(0.0)
+    def greedy(self, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
+        """`best_arm` of the means, which needs no search while one arm stays ahead."""
+        arm = int(self.lead[0])
+        if self.means[arm] > self.lead[1] and allowed[arm] > 0.0:
+            return arm, 1.0
         for first in range(0, self.n_arms, LANES):
-            simd.store(scores, first, simd.load(self.means, first))
+            simd.store(self.scores, first, simd.load(self.means, first))
+        arm, probability = best_arm(self.scores, allowed, self.n_arms, key, t)
+        if probability == 1.0:
+            bound = -np.inf
+            for other in range(self.n_arms):
+                bound = max(bound, -np.inf if other == arm else self.means[other])
+            self.lead[0], self.lead[1] = arm, bound
+        return arm, probability
+
+    def choose(self, context: Any, allowed: Any, key: np.uint64, t: int) -> tuple[int, float]:
+        counted = simd.full(0.0)
+        for first in range(0, self.n_arms, LANES):
             counted += simd.load(allowed, first)
-        arm, greedy = best_arm(scores, allowed, self.n_arms, key, 3 * t)
-        n_allowed, best = simd.total(counted), scores[arm]
+        arm, greedy = self.greedy(allowed, key, 3 * t)
+        n_allowed, best = simd.total(counted), self.means[arm]
         epsilon = self.epsilon / (1.0 + self.clock[0] / self.decay)
         if streams.uniform(key, 3 * t + 1) < epsilon:
             arm = tied_arm(allowed, 1.0, streams.below(key, 3 * t + 2, int(n_allowed)))
-        return arm, epsilon / n_allowed + (1.0 - epsilon) * greedy * (scores[arm] == best)
+        return arm, epsilon / n_allowed + (1.0 - epsilon) * greedy * (self.means[arm] == best)
 
     def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
         self.clock[0] += 1.0
         record(self.sums, arm, reward)
         self.means[arm] = self.sums[TOTAL, arm] / self.sums[COUNT, arm]
+        if arm != self.lead[0]:
+            self.lead[1] = max(self.lead[1], self.means[arm])
 
 
 @variant

@@ -111,7 +111,8 @@ class Shortcut(NamedTuple):
         now = later = simd.full(self.marks[BAR])
         for first in range(0, int(self.marks[SIZE]), LANES):
             own = simd.iota(simd.full(0)) == slot - first
-            index = simd.where(own, -np.inf, simd.load(self.policy.scores, first))
+            rival = ~own & (simd.load(self.listed, first) > 0.0)
+            index = simd.where(rival, simd.load(self.policy.scores, first), -np.inf)
             now = simd.maximum(index, now)
             later = simd.maximum(index + simd.load(self.slopes, first) * rise, later)
         return simd.largest(now), simd.largest(simd.maximum(later, now))  # a slope can be 0 / 0

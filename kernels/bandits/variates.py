@@ -59,6 +59,33 @@ def normal(word: np.uint64) -> float:
 
 
 @helper
+def _quick_normals(words: Vec) -> tuple[Vec, Vec]:
+    """`normal` on vectors as far as the first try, and the lanes in which that is enough."""
+    layers = simd.convert(words & np.uint64(255), np.int64)
+    across = simd.convert(simd.convert(words >> np.uint64(32), np.int32), np.float64)
+    x = (across + 0.5) * 2.0**-31 * simd.gather(_EDGES, layers)
+    return x, simd.absolute(x) < simd.gather(_EDGES, layers + 1)
+
+
+@helper
+def fill_normals(key: np.uint64, scale: float, out: np.ndarray, size: int) -> None:
+    """Put `scale` times the `normal` of each of a stream's first `size` words in `out`."""
+    lanes = simd.lanes(out)
+    whole = size & -lanes
+    for first in range(0, whole, lanes):
+        n = simd.iota(simd.full(np.uint64(0))) + np.uint64(first)
+        x, inside = _quick_normals(streams.word(key, n))
+        simd.store(out, first, scale * x)
+        unsure = simd.bits(~inside)
+        while unsure:
+            entry = first + simd.trailing_zeros(unsure)
+            out.flat[entry] = scale * _normal_at_edge(streams.word(key, np.uint64(entry)))
+            unsure &= unsure - 1
+    for entry in range(whole, size):
+        out.flat[entry] = scale * normal(streams.word(key, np.uint64(entry)))
+
+
+@helper
 def _spare_uniform(word: np.uint64) -> float:
     return ((np.int64(word) >> 8 & 0xFFFFFF) + 0.5) * 2.0**-24
 
@@ -87,14 +114,12 @@ def _quick_gammas(words: Vec, shapes: Vec) -> tuple[Vec, Vec]:
 
     The chance of accepting x is at least 1 - x^4 / (108 d min(1, 1 + c x)).
     """
-    layers = simd.convert(words & np.uint64(255), np.int64)
-    across = simd.convert(simd.convert(words >> np.uint64(32), np.int32), np.float64)
-    x = (across + 0.5) * 2.0**-31 * simd.gather(_EDGES, layers)
+    x, inside = _quick_normals(words)
     spare = simd.convert(simd.convert(words >> np.uint64(8), np.int32) & 0xFFFFFF, np.float64)
     d = shapes - 1.0 / 3.0
     root = 1.0 + x / simd.sqrt(9.0 * d)
     room = (1.0 - (spare + 0.5) * 2.0**-24) * 108.0 * d * simd.minimum(root, 1.0)
-    sure = (simd.absolute(x) < simd.gather(_EDGES, layers + 1)) & ((x * x) * (x * x) < room)
+    sure = inside & ((x * x) * (x * x) < room)
     return d * (root * root * root), sure & (shapes >= 1.0)
 
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels import simd, streams
-from fastml.kernels.bandits.choice import COUNT, SQUARES, TOTAL, count_ones, record
-from fastml.kernels.bandits.variates import normal
+from fastml.kernels.bandits.choice import COUNT, SQUARES, TOTAL, count_ones, dot, record
+from fastml.kernels.bandits.variates import fill_normals, normal
 from fastml.kernels.jit import by_type, helper, variant
 
 _CONTEXTS = -1  # the label of the stream of contexts; an arm's label is its number
@@ -233,16 +233,10 @@ class Planes(NamedTuple):
         n_rows, n_features = run.context.shape
         if self.fresh:
             key = streams.child(streams.child(run.key, _CONTEXTS), t)
-            for row in range(n_rows):
-                for j in range(n_features):
-                    draw = normal(streams.word(key, np.uint64(row * n_features + j)))
-                    run.context[row, j] = draw / np.sqrt(n_features)
+            fill_normals(key, 1.0 / np.sqrt(n_features), run.context, run.context.size)
         for arm in range(len(self.means)):
             x, w = run.context[min(arm, n_rows - 1)], self.weights[min(arm, len(self.weights) - 1)]
-            mean = 0.0
-            for j in range(n_features):
-                mean += x[j] * w[j]
-            self.means[arm] = mean
+            self.means[arm] = dot(x, w)
 
     def pull(self, run: Run, arm: int, t: int) -> float:
         return _noisy(run, arm, self.means[arm], self.std)

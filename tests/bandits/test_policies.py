@@ -7,7 +7,7 @@ from scipy import sparse, stats
 from catalogue.bandits import mushroom
 from fastml import bandits
 from fastml.bandits import Agent, BernoulliArms, GaussianArms, RewardTable, simulate
-from fastml.kernels.bandits.variates import all_beta_odds
+from fastml.kernels.bandits.variates import all_beta_odds, fill_normals
 from fastml.kernels.jit import kernel
 
 
@@ -21,6 +21,35 @@ def test_beta_variates(a, b):
     odds = np.empty(200_000)
     draw_odds(np.repeat([[a], [b]], len(odds), axis=1).astype(float), odds)
     assert stats.kstest(odds, stats.betaprime(a, b).cdf).pvalue > 0.001
+
+
+@kernel
+def draw_normals(out):
+    fill_normals(np.uint64(5), 2.0, out, out.size)
+
+
+def test_normal_variates_do_not_depend_on_how_many_are_drawn():
+    many, few = np.empty((1001, 201)), np.empty(7)
+    draw_normals(many)
+    draw_normals(few)
+    assert stats.kstest(many.ravel(), stats.norm(0, 2).cdf).pvalue > 0.001
+    np.testing.assert_array_equal(few, many[0, :7])
+
+
+@pytest.mark.parametrize("n_arms", [2, 3, 20])
+def test_greedy_choices_follow_the_means_through_any_updates(n_arms):
+    rng, agent = np.random.default_rng(0), Agent(bandits.EpsilonGreedy(0), n_arms, random_state=0)
+    totals, counts = np.zeros((2, n_arms))
+    for _ in range(600):
+        means = np.where(counts > 0, totals / np.maximum(counts, 1), np.inf)
+        available = rng.permutation(n_arms)[: n_arms - (rng.random() < 0.2)]
+        choice, best = agent.choose(available=available), means[available].max()
+        assert choice.arm in available and means[choice.arm] == best
+        assert choice.probability == pytest.approx(1 / (means[available] == best).sum())
+        arm, reward = rng.choice([choice.arm, rng.integers(n_arms)]), rng.integers(2)
+        agent.update(arm, reward)
+        totals[arm] += reward
+        counts[arm] += 1
 
 
 def numpy_regrets(choose, means, horizon, n_runs):
@@ -102,18 +131,20 @@ def test_forgetful_indices(policy, weigh):
         agent.update(arms[-1], rewards[-1])
 
 
-@pytest.mark.parametrize(("n_rows", "n_features"), [(1, 5), (4, 5), (1, 35)])
-def test_linucb_solves_the_ridge_problem(n_rows, n_features):
+@pytest.mark.parametrize("scale", [0.1, 1, 100])
+@pytest.mark.parametrize(("n_rows", "n_features"), [(1, 1), (1, 5), (4, 5), (4, 16), (1, 35)])
+def test_linucb_solves_the_ridge_problem(n_rows, n_features, scale):
     rng, agent = np.random.default_rng(0), Agent(bandits.LinUCB(0.7, ridge=2), 4, random_state=0)
     models = [0, 1, 2, 3] if n_rows == 1 else [0] * 4
     grams, sums = np.tile(2 * np.eye(n_features), (4, 1, 1)), np.zeros((4, n_features))
     for _ in range(200):
-        context = rng.normal(size=(n_rows, n_features)) * (rng.random(n_features) < 0.7)
+        context = rng.normal(0, scale, (n_rows, n_features)) * (rng.random(n_features) < 0.7)
         rows = np.broadcast_to(context, (4, n_features))
         images = np.linalg.solve(grams[models], rows[..., None])[..., 0]
         indices = (images * sums[models]).sum(1) + 0.7 * np.sqrt((images * rows).sum(1))
-        choice = agent.choose(context)
-        assert indices[choice.arm] == pytest.approx(indices.max(), abs=1e-10)
+        available = rng.permutation(4)[: rng.integers(2, 5)]
+        choice = agent.choose(context, available)
+        assert indices[choice.arm] == pytest.approx(indices[available].max(), abs=1e-10 * scale**2)
         x, reward = rows[choice.arm], rng.normal()
         agent.update(choice, reward)
         grams[models[choice.arm]] += np.outer(x, x)
