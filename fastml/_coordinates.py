@@ -7,11 +7,11 @@ import numpy as np
 from fastml import _checks, _rows
 from fastml._estimator import features
 from fastml._parallel import map_chunks, spans
-from fastml.kernels.pairwise.metrics import greatest_magnitude
+from fastml.kernels.pairwise.metrics import LARGEST, greatest_magnitude
 from fastml.kernels.pairwise.projection import project
 from fastml.kernels.rows import Rows
 
-LARGEST, SMALLEST = 1e150, 1e-130
+SMALLEST = 1e-130
 _CHUNK = 2**20
 
 

@@ -9,10 +9,11 @@ from fastml import _checks
 from fastml._parallel import map_chunks, spans
 from fastml.kernels import simd
 from fastml.kernels.pairwise import screens
-from fastml.kernels.pairwise.screens import LANES, REACH, FloatScreen, IntegerScreen
+from fastml.kernels.pairwise.screens import LANES, REACH, ByteScreen, FloatScreen, IntegerScreen
 
 _CHUNK = 2**19  # coordinates for a thread at a time
 _SAMPLE = 31
+_ROUNDING = 1 + 1e-8  # covers float64's, in an integer screen and in the exact distances
 
 
 class Frame(NamedTuple):
@@ -28,15 +29,19 @@ class Frame(NamedTuple):
         return REACH * self.typical >= 30 * math.sqrt(len(self.centre)) * self.radius
 
 
+def _sample(points: np.ndarray) -> np.ndarray:
+    return points[:: max(1, len(points) // _SAMPLE)]
+
+
+def _blocks(points: np.ndarray) -> list[np.ndarray]:
+    return [points[slice(*span)] for span in spans(len(points), max(1, _CHUNK // points.shape[1]))]
+
+
 def enclose(points: np.ndarray, n_jobs: int | None) -> Frame:
     """A ball about the median of a few of the points, which outliers do not move."""
-    sample = points[:: max(1, len(points) // _SAMPLE)]
+    sample = _sample(points)
     centre = np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
-    radii = map_chunks(
-        lambda span: screens.farthest(points[span[0] : span[1]], centre),
-        spans(len(points), max(1, _CHUNK // points.shape[1])),
-        n_jobs,
-    )
+    radii = map_chunks(lambda block: screens.farthest(block, centre), _blocks(points), n_jobs)
     if not math.isfinite(sum(radii)):
         return Frame(centre, math.inf, math.inf)
     offsets = sample - centre
@@ -55,6 +60,23 @@ def panel_starts(n_points: int, scatter: bool) -> np.ndarray:
     return (np.argsort(panels * 0.6180339887498949 % 1.0) if scatter else panels) * LANES
 
 
+def _panels(starts: np.ndarray, n_features: int, per_word: int) -> np.ndarray:
+    shape = len(starts), 1 + math.ceil(n_features / per_word), LANES
+    _checks.fits_in_memory("the packed copy of X", 4 * math.prod(shape))
+    return simd.aligned(shape, np.int32)
+
+
+def _pack(screen: Any, points: np.ndarray, starts: np.ndarray, n_jobs: int | None) -> float:
+    """Fill the screen's panels, and return the greatest error of a point."""
+
+    def run(span: tuple[int, int]) -> float:
+        coded = np.empty((LANES, screen.panels.shape[1]), np.int32)
+        return screens.pack(screen, points, starts, *span, coded)
+
+    size = max(1, _CHUNK // (LANES * points.shape[1]))
+    return max(map_chunks(run, spans(len(starts), size), n_jobs))
+
+
 def build_screen(
     points: np.ndarray,
     frame: Frame,
@@ -69,22 +91,46 @@ def build_screen(
     `stretch` and `slack` say how far the caller's ranking may depart from that of the norm: as a
     factor, and as a distance.
     """
-    n_features = points.shape[1]
-    width = 1 + (n_features if norm is not None else (n_features + 1) // 2)
-    _checks.fits_in_memory("the packed copy of X", 4 * len(starts) * width * LANES)
-    panels = simd.aligned((len(starts), width, LANES), np.int32)
-    scale = REACH / max(frame.radius, 1e-150)
+    n_features, scale = points.shape[1], REACH / max(frame.radius, 1e-150)
+    panels = _panels(starts, n_features, 2 if norm is None else 1)
     screen: Any
-    if norm is None:  # the factor covers rounding in float64, here and in the exact distances
-        screen = IntegerScreen(panels, frame.centre, scale, stretch * (1 + 1e-8), slack * scale)
+    if norm is None:
+        screen = IntegerScreen(panels, frame.centre, scale, stretch * _ROUNDING, slack * scale)
     else:
         stretch *= (1 + 2.0**-22) ** (n_features + 8)
         screen = FloatScreen(panels, frame.centre, scale, stretch, slack * scale, norm)
-    map_chunks(
-        lambda span: screens.pack(
-            screen, points, starts, *span, np.empty((LANES, width), np.int32)
-        ),
-        spans(len(starts), max(1, _CHUNK // (LANES * n_features))),
-        n_jobs,
-    )
+    _pack(screen, points, starts, n_jobs)
     return screen
+
+
+def build_byte_screen(
+    points: np.ndarray, starts: np.ndarray, n_jobs: int | None, blur: float, slack: float
+) -> ByteScreen | None:
+    """The byte screen, unless the CPU lacks it or 8 bits are too coarse.
+
+    They are if rounding would move a distance by more than `blur` times the spread of distances.
+    """
+    n_features = points.shape[1]
+    if not screens.HAS_BYTE_PRODUCTS or n_features > screens.MAX_BYTE_FEATURES:
+        return None
+    sample = _sample(points).astype(np.float64)
+    distances = np.sort([np.linalg.norm(sample[4:] - point, axis=1) for point in sample[:4]])
+    sixth = distances.shape[1] // 6  # a normal variable has this share beyond one deviation
+    spread = np.mean(distances[:, -1 - sixth] - distances[:, sixth]) / 2
+    widest = 255 * blur * spread / (2 * math.sqrt(n_features / 12))
+
+    def box(block: np.ndarray) -> np.ndarray:
+        corners = block[[0, 0]]
+        screens.widen(block, *corners)
+        return corners
+
+    if not 1e-130 < np.ptp(sample, axis=0).max() <= widest:  # saves a pass over the points
+        return None
+    corners = np.concatenate(map_chunks(box, _blocks(points), n_jobs), dtype=np.float64)
+    low, sides = corners.min(axis=0), np.ptp(corners, axis=0)
+    if sides.max() > widest:
+        return None
+    scale = float(255 / sides.max())
+    centre = low + np.rint(sides * scale / 2 + 0.01) / scale  # on the grid, so pixels stay exact
+    screen = ByteScreen(_panels(starts, n_features, 4), centre, scale, _ROUNDING, 0.0)
+    return screen._replace(slack=_pack(screen, points, starts, n_jobs) + slack * scale)

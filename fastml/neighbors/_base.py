@@ -105,8 +105,11 @@ class NeighborsBase(BaseEstimator):
         distances : float64 array of shape (n_queries, n_neighbors)
         indices : int64 array of shape (n_queries, n_neighbors)
         """
-        queries = self._queries(X)
-        k = _checks.integer("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        plain = hasattr(self, "_index") and not hasattr(self, "feature_names_in_")
+        if plain and (found := self._index.at_once(X, k)):
+            return found if return_distance else found[1]
+        queries, k = self._queries(X), _checks.integer("n_neighbors", k)
         own, n_queries = X is None, queries.shape[0]
         if k + own > self.n_samples_fit_:
             raise ValueError(

@@ -1,127 +1,172 @@
 """Dense search by screening. Each query takes the quickest screen that can narrow it down."""
 
+import functools
 import math
 import threading
 from typing import Any
 
+import numba
 import numpy as np
 
-from fastml._checks import frozen
+from fastml._checks import fits_in_memory, frozen
 from fastml._parallel import map_chunks, spans, stop_if_cancelled, thread_count
 from fastml._progress import Progress
-from fastml._screens import build_screen, enclose, panel_starts
-from fastml.kernels.neighbors import brute
+from fastml._screens import build_byte_screen, build_screen, enclose, panel_starts
+from fastml.kernels.neighbors import brute, sphere
 from fastml.kernels.pairwise import metrics
+from fastml.kernels.pairwise.screens import farthest
 from fastml.kernels.pairwise.tile import ROWS
 
-_NO_LISTS = np.empty((0, 0), np.int32)
+BYTE, INTEGER, FLOAT, SCAN = range(4)  # the rungs, quickest first
+
+_SPARE = 4096, 1024, 16_384  # shortlist places for ties and near ties, on each rung
 _MAX_SCREENED = 2048  # beyond this many neighbours, keeping them sorted outweighs the screen
 _THREADED = 2e7  # products worth a second thread
 _SLICE = 1e10  # products between looks at Ctrl-C
-_SPARE = {"integer": 1024, "float": 16_384}  # shortlist places for ties and near ties
+_BYTE_FEATURES, _BYTE_POINTS = 48, 4096  # from which the byte screen can pay
+_TRIAL = 2 * ROWS  # queries that test the byte screen before a long search
+_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
-def _lengths(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))
+class _Rung:
+    """A screen, with the search compiled for it: finding that anew costs more than a small call."""
 
+    def __init__(self, fixed: tuple[Any, ...], n_features: int, spare: int) -> None:
+        self._fixed, self._n_features, self._spare = fixed, n_features, spare
+        self._compiled: dict[np.dtype, Any] = {}
 
-def _shrunk(rows: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """`rows` over `lengths`, and one more coordinate that is 0."""
-    images = np.zeros((len(rows), rows.shape[1] + 1))
-    np.divide(rows, lengths[:, None], out=images[:, :-1], where=lengths[:, None] > 0)
-    return images
+    def search(
+        self, queries: np.ndarray, radius: float, near: np.ndarray, who: np.ndarray
+    ) -> tuple[np.ndarray | None, int]:
+        """Run `brute.search`. Returns a mask of any undecided queries, and the points measured."""
+        n_queries, k = near.shape
+        capacity = 3 * k + (self._spare if radius == math.inf else _SPARE[FLOAT])
+        work = np.empty((n_queries, brute.work_width(self._n_features, k, capacity)), _INT32)
+        if (compiled := self._compiled.get(queries.dtype)) is None:
+            arguments = *self._fixed, frozen(queries), radius, work, near, who
+            compiled = brute.search.compile(tuple(map(numba.typeof, arguments)))
+            compiled = self._compiled[queries.dtype] = functools.partial(compiled, *self._fixed)
+        n_undecided, n_measured = compiled(queries, radius, work, near, who)
+        return work[:, 0] == brute.UNDECIDED if n_undecided else None, n_measured
 
 
 class BruteSearch:
-    """Compares each query with all of `points`.
+    """Compares each query with all of `points`. Only the first screen is built before it is used.
 
-    Cosines and inner products are screened as Euclidean distances between images on the unit
-    sphere (Bachrach and others, 2014): a query is scaled to length 1, and a reference is scaled
-    to at most 1 and lifted onto the sphere along one more axis.
+    Rounding to bytes leaves more points to measure. That screen is dropped once they have cost more
+    than it has saved, which changes no result.
     """
 
     def __init__(self, points: np.ndarray, metric: Any, n_jobs: int | None) -> None:
         self._points, self._metric, self._n_jobs = points, metric, n_jobs
+        self._size, self._n_features = n_points, n_features = points.shape
+        self._cost = n_points * (n_features + 8)
+        self._most = min(n_points // 4, _MAX_SCREENED) if metric.p >= 1 else 0
         self._on_sphere = isinstance(metric, metrics.Cosine | metrics.InnerProduct)
-        self._longest = float(_lengths(points).max()) if self._on_sphere else math.nan
-        images = self._reference_images()
-        self._frame = enclose(images, n_jobs)
-        self._starts = panel_starts(len(points), scatter=True)
-        integers = metric.p == 2 and self._frame.suits_integers
-        self._kinds = ("integer", "float") if integers else ("float",)
-        self._screens = {self._kinds[0]: self._build(self._kinds[0], images)}
-        self._lock = threading.Lock()
+        self._longest = 0.0
+        if isinstance(metric, metrics.InnerProduct):
+            self._longest = farthest(points, np.zeros(n_features))
+        self._starts = panel_starts(n_points, scatter=True)
+        self._rungs: dict[int, _Rung | None] = {}
+        # A query saves as much time in the byte screen as it takes to measure this many points.
+        self._saving = n_points / 200 * n_features / (n_features + 128)
+        self._lock, self._credit = threading.Lock(), _TRIAL / 4  # in queries' savings
+        self._first = BYTE if metric.p == 2 else FLOAT if metric.p >= 1 else SCAN
+        if self._first == BYTE and (n_features < _BYTE_FEATURES or n_points < _BYTE_POINTS):
+            self._first = INTEGER
+        images = self._images()
+        while self._first < SCAN and self._rung(self._first, images) is None:
+            self._first += 1
 
-    def _reference_images(self) -> np.ndarray:
+    def _images(self) -> np.ndarray:
         if not self._on_sphere:
             return self._points
-        lengths = _lengths(self._points)
-        if isinstance(self._metric, metrics.Cosine):
-            images = _shrunk(self._points, lengths)
-            images[:, -1] = lengths == 0
-        else:
-            images = _shrunk(self._points, np.full(len(lengths), self._longest))
-            images[:, -1] = np.sqrt(1 - (lengths / (self._longest or 1.0)) ** 2)
+        fits_in_memory("the scaled copy of X", 4 * self._points.size)
+        images = np.empty((self._size, self._n_features + 1), np.float32)
+        map_chunks(
+            lambda rows: sphere.lift(self._points[rows], self._longest, images[rows]),
+            [slice(*span) for span in spans(self._size, max(1, 2**19 // self._n_features))],
+            self._n_jobs,
+        )
         return frozen(images)
 
-    def _build(self, kind: str, images: np.ndarray) -> Any:
-        p, n_features = self._metric.p, images.shape[1]
+    def _screen(self, level: int, images: np.ndarray) -> Any:
+        """The screen for a rung, or None if it does not suit the points."""
+        slack = sphere.slack(self._n_features) if self._on_sphere else 0.0
+        if level == BYTE:
+            # Near the tenth neighbour, points grow e^3.7 times as many in a deviation of distance.
+            blur = math.log1p(self._saving / 10) / 3.7
+            return build_byte_screen(images, self._starts, self._n_jobs, blur, slack)
+        frame = enclose(images, self._n_jobs)
+        if level == INTEGER and not frame.suits_integers:
+            return None
         own_norm = isinstance(self._metric, metrics.Manhattan | metrics.Chebyshev)
-        norm = None if kind == "integer" else self._metric if own_norm else metrics.Euclidean()
+        norm = None if level == INTEGER else self._metric if own_norm else metrics.Euclidean()
         # Hoelder's inequality ties every other norm to the Euclidean.
-        stretch = 1.0 if own_norm else n_features ** abs(0.5 - 1 / max(p, 1.0))
-        slack = math.sqrt((n_features + 8) * 2.0**-48) if self._on_sphere else 0.0
-        return build_screen(images, self._frame, self._starts, self._n_jobs, norm, stretch, slack)
+        stretch = 1.0 if own_norm else self._n_features ** abs(0.5 - 1 / self._metric.p)
+        return build_screen(images, frame, self._starts, self._n_jobs, norm, stretch, slack)
 
-    def _screen(self, kind: str) -> Any:
-        if kind not in self._screens:
+    def _rung(self, level: int, images: np.ndarray | None = None) -> _Rung | None:
+        if level not in self._rungs:
             with self._lock:
-                if kind not in self._screens:
-                    self._screens[kind] = self._build(kind, self._reference_images())
-        return self._screens[kind]
+                if level not in self._rungs:
+                    screen = self._screen(level, self._images() if images is None else images)
+                    fixed = self._metric, self._points, self._longest, screen, self._starts
+                    self._rungs[level] = screen and _Rung(fixed, self._n_features, _SPARE[level])
+        return self._rungs[level]
 
-    def _query_images(self, queries: np.ndarray, radius: float) -> tuple[np.ndarray, float]:
-        """The queries on the sphere, and a distance there that `radius` does not exceed."""
-        lengths = _lengths(queries)
-        if isinstance(self._metric, metrics.Cosine):
-            cosine = 1 - radius
-        else:
-            length = float(lengths.min() if radius > 0 else lengths.max())
-            cosine = -radius / max(length * self._longest, 1e-300)
-        return frozen(_shrunk(queries, lengths)), math.sqrt(2 - 2 * min(cosine, 1))
+    def _account(self, n_decided: int, n_undecided: int, n_needless: int) -> None:
+        """Weigh what the byte screen saved on some queries against the needless measuring."""
+        net = n_decided - n_undecided - n_needless / self._saving
+        self._credit = min(self._credit + net, 2 * brute.MAX_QUERIES)
+        if self._credit < 0:
+            self._first, self._rungs[BYTE] = INTEGER, None
 
     def _screened(
-        self, rung: int, queries: np.ndarray, radius: float, near: np.ndarray, who: np.ndarray
+        self, level: int, queries: np.ndarray, radius: float, near: np.ndarray, who: np.ndarray
     ) -> None:
-        """Search with screen number `rung`, and pass what it cannot decide to the next."""
-        if rung == len(self._kinds):
-            return self._unscreened(queries, radius, near, who)
-        kind, k, n_points = self._kinds[rung], near.shape[1], len(self._points)
-        screen = self._screen(kind)
-        images, reach = (
-            self._query_images(queries, radius) if self._on_sphere else (queries, radius)
-        )
-        capacity = 3 * k + _SPARE[kind if radius == math.inf else "float"]
-        k = k if radius == math.inf else 0
-        width = brute.work_width(screen.panels.shape[1], k, capacity)
-        work = np.empty((len(queries), width), np.int32)
-        n_undecided = brute.shortlist(screen, self._starts, n_points, images, k, reach, work)
-        brute.measure(self._metric, self._points, queries, work, radius, near, who)
-        if n_undecided:
-            left = work[:, 0] == brute.UNDECIDED
+        """Search on the rung at `level`, and pass what it cannot decide to the next."""
+        if level == SCAN:
+            return self._scan(queries, radius, near, who)
+        if (rung := self._rung(level)) is None:
+            return self._screened(level + 1, queries, radius, near, who)
+        left, n_measured = rung.search(queries, radius, near, who)
+        if level == BYTE:
+            decided = who if left is None else who[~left]
+            n_found = decided.size if radius == math.inf else int(decided[:, 0].sum())
+            self._account(len(decided), len(who) - len(decided), n_measured - n_found)
+        if left is not None:
             results = near[left], who[left]
-            self._screened(rung + 1, frozen(queries[left]), radius, *results)
+            self._screened(level + 1, frozen(queries[left]), radius, *results)
             near[left], who[left] = results
 
-    def _unscreened(
-        self, queries: np.ndarray, radius: float, near: np.ndarray, who: np.ndarray
-    ) -> None:
+    def _scan(self, queries: np.ndarray, radius: float, near: np.ndarray, who: np.ndarray) -> None:
         for start, stop in spans(len(queries), max(1, 2**25 // self._points.size)):
             stop_if_cancelled()
             rows = slice(start, stop)
-            brute.measure(
-                self._metric, self._points, queries[rows], _NO_LISTS, radius, near[rows], who[rows]
-            )
+            brute.scan(self._metric, self._points, queries[rows], radius, near[rows], who[rows])
+
+    def at_once(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The `k` nearest to a few unchecked queries, if the first screen decides them all."""
+        n_queries, n_features = queries.shape
+        if not (
+            n_features == self._n_features
+            and 0 < k <= self._most
+            and (n_queries == 1 or self._is_small(n_queries, k))
+            and (rung := self._rungs.get(level := self._first))
+        ):
+            return None
+        shape = n_queries, k
+        near, who = np.empty(shape), np.empty(shape, _INT64)
+        left, n_measured = rung.search(queries, math.inf, near, who)
+        if left is not None:
+            return None
+        if level == BYTE:
+            self._account(n_queries, 0, n_measured - near.size)
+        return near, who
+
+    def _is_small(self, n_queries: int, k: int) -> bool:
+        return 0 < n_queries <= min(brute.MAX_QUERIES, _THREADED / (self._cost + 10_000 * k))
 
     def search(
         self,
@@ -133,25 +178,24 @@ class BruteSearch:
         progress: bool,
     ) -> None:
         """Fill `near` and `who` with distances and indices, as `kernels.neighbors.ranking` says."""
-        (n_queries, k), (n_points, n_features) = near.shape, self._points.shape
-        useful = (
-            4 * k <= n_points and (k <= _MAX_SCREENED or radius < math.inf) and self._metric.p >= 1
-        )
-        rung = 0 if useful else len(self._kinds)
-        cost = n_points * (n_features + 8) + 10_000 * k
+        n_queries, k = near.shape
+        useful = k <= (self._most if radius == math.inf else self._size // 4)
+        level, cost = self._first if useful else SCAN, self._cost + 10_000 * k
         dense = type(queries) is np.ndarray
-        if dense and n_queries <= brute.MAX_QUERIES and n_queries * cost < _THREADED:
-            return self._screened(rung, queries, radius, near, who)
+        if dense and self._is_small(n_queries, k):
+            return self._screened(level, queries, radius, near, who)
 
-        def run(span: tuple[int, int]) -> None:
+        def screen(span: tuple[int, int]) -> int:
             rows = slice(*span)
             block = queries[rows] if dense else frozen(queries[rows].toarray(order="C"))
-            self._screened(rung, block, radius, near[rows], who[rows])
-            bar.advance(len(block))
+            self._screened(level, block, radius, near[rows], who[rows])
+            return len(block)
 
+        if level == BYTE and self._credit < _TRIAL < n_queries / 16:
+            screen((0, _TRIAL))
         threads = thread_count(n_jobs)
         most = min(brute.MAX_QUERIES, max(4 * ROWS, int(_SLICE / cost)))
         size = math.ceil(n_queries / (math.ceil(n_queries / most / threads) * threads))
         size = math.ceil(size / ROWS) * ROWS if size > 3 else size
         with Progress("neighbours", n_queries, progress, "query") as bar:
-            map_chunks(run, spans(n_queries, size), n_jobs)
+            map_chunks(lambda span: bar.advance(screen(span)), spans(n_queries, size), n_jobs)

@@ -18,6 +18,8 @@ from fastml.neighbors._tree import TreeSearch, tree_applies, tree_pays
 
 _RESULTS = 2**22  # places in one search by radius
 _SORTED = 2**16  # results for a thread to sort at a time
+_FLOATS = frozenset((np.dtype(np.float32), np.dtype(np.float64)))
+_USABLE = 0x101  # the flags of a C-contiguous and aligned array
 
 
 class Recipe(NamedTuple):
@@ -97,6 +99,21 @@ class Index:
     def points(self) -> Any:
         """All the points, in order."""
         return _stacked([part.points for part in self._parts])
+
+    def at_once(self, X: Any, k: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """`nearest` for unchecked arguments, if they are usable as they are and the job is small.
+
+        The usual checks take longer than such a search. None leaves the call to them.
+        """
+        usable = (
+            type(X) is np.ndarray
+            and type(k) is int
+            and X.ndim == 2
+            and X.dtype in _FLOATS
+            and X.flags.num & _USABLE == _USABLE
+            and len(self._parts) == 1
+        )
+        return self._parts[0].searcher.at_once(X, k) if usable else None
 
     def nearest(
         self, queries: Any, k: int, n_jobs: int | None, progress: bool

@@ -34,6 +34,9 @@ class SparseSearch:
         self._sizes = np.empty(points.shape[0])
         sparse.row_sizes(self._bound, self._points, self._sizes)
 
+    def at_once(self, queries: np.ndarray, k: int) -> None:
+        """There is no short way to search sparse rows."""
+
     def search(
         self,
         queries: Any,

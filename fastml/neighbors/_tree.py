@@ -13,6 +13,7 @@ from fastml.kernels.pairwise import metrics
 
 _SUBTREE = 2**15  # points that one thread splits all the way down, within its cache
 _SORTING_LEVEL = 11
+_FIRST = np.arange(1)
 
 
 def tree_applies(metric: Any, n_features: int) -> bool:
@@ -32,7 +33,7 @@ class TreeSearch:
     def __init__(self, points: np.ndarray, metric: Any, leaf_size: int, n_jobs: int | None) -> None:
         n_points, n_features = points.shape
         depth = ((n_points - 1) // max(leaf_size, 2)).bit_length()
-        self._metric = metric
+        self._metric, self._one_row = metric, (1, n_features)
         self._tree = built = tree.KDTree(
             depth,
             np.arange(n_points),
@@ -65,6 +66,17 @@ class TreeSearch:
             n_jobs,
         )
         return np.argsort(nodes, kind="stable")
+
+    def at_once(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The `k` nearest to one unchecked query, if it is valid."""
+        if queries.shape != self._one_row or not 0 < k <= len(self._tree.order):
+            return None
+        queries = frozen(queries)
+        if not metrics.greatest_magnitude(queries[0]) <= metrics.LARGEST:
+            return None
+        near, who = np.empty((1, k)), np.empty((1, k), np.int64)
+        tree.search(self._metric, self._tree, queries, _FIRST, math.inf, near, who)
+        return near, who
 
     def search(
         self,

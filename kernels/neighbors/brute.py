@@ -1,7 +1,7 @@
 """Search by screening: shortlist every reference that could be a neighbour, then measure those.
 
 Each query has one int32 row of `work`: its coded row, the k least values seen so far, and then
-the shortlist as (value, index) pairs.
+the shortlist as (value, index) pairs, whose place the query's image borrows beforehand.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +10,8 @@ import numpy as np
 
 from fastml.kernels import simd
 from fastml.kernels.jit import helper, kernel, variant
-from fastml.kernels.neighbors import ranking
+from fastml.kernels.neighbors import ranking, sphere
+from fastml.kernels.pairwise.metrics import LARGEST, magnitude
 from fastml.kernels.pairwise.screens import FAR, rival_score
 from fastml.kernels.pairwise.tile import sweep
 from fastml.kernels.simd import Vec
@@ -24,9 +25,9 @@ _NOTHING = -(2**31)  # a limit under every value
 _shifted = simd.shuffle(range(_STEP - 1, 2 * _STEP - 1))
 
 
-def work_width(coded_width: int, k: int, capacity: int) -> int:
+def work_width(n_features: int, k: int, capacity: int) -> int:
     """The columns that `work` needs: an odd number of cache lines, so that rows share no sets."""
-    return ((coded_width + k + 2 * capacity) // _LINE + 3 | 1) * _LINE
+    return ((2 * n_features + k + 2 * capacity) // _LINE + 4 | 1) * _LINE
 
 
 @helper
@@ -92,68 +93,104 @@ class Shortlists(NamedTuple):
             self.limits[row] = min(limit, rival - bias + 1)
 
 
+@helper
+def _limit(screen: Any, reach: float, error: float, bias: int) -> int:
+    """A value above that of any reference whose true distance is within `reach`."""
+    return rival_score(screen, reach * screen.scale, 0.5 * error) - bias + 1
+
+
+@helper
+def _best_first(pairs: np.ndarray, count: int, kth: int) -> int:
+    """Move the pairs whose value is at most `kth` to the front, and count them."""
+    best = 0
+    for entry in range(count):
+        if pairs[2 * entry] <= kth:
+            pair = simd.load(pairs, 2 * entry, 2)
+            simd.store(pairs, 2 * entry, simd.load(pairs, 2 * best, 2))
+            simd.store(pairs, 2 * best, pair)
+            best += 1
+    return best
+
+
 @kernel
-def shortlist(
+def search(
+    metric: Any,
+    points: np.ndarray,
+    longest: float,
     screen: Any,
     starts: np.ndarray,
-    n_points: int,
     queries: np.ndarray,
-    k: int,
     radius: float,
     work: np.ndarray,
-) -> int:
-    """List the references that may be within `radius` and, unless `k` is 0, among the k nearest.
+    distances: np.ndarray,
+    indices: np.ndarray,
+) -> tuple[int, int]:
+    """Rank the nearest `points`, whose images `screen` holds, for each query.
 
-    Row i of `work` ends as a count followed by that many indices. Returns how many queries are
-    `UNDECIDED`, because their list overflowed or they are out of the screen's range.
+    The k that look best are measured first. Their true distances halve the margin for rounding, and
+    so rule out most of the rest. ``work[i, 0]`` ends as `UNDECIDED` if the query's list overflowed
+    or it is out of range. Returns how many queries are so, and how many points were measured.
     """
     limits, counts = simd.scratch(MAX_QUERIES, np.int32), simd.scratch(MAX_QUERIES, np.int64)
     errors = simd.scratch(MAX_QUERIES, np.float64)
+    k = distances.shape[1] if radius == np.inf else 0
     least_at = (screen.panels.shape[1] + _LINE - 1) // _LINE * _LINE
     pairs_at = least_at + (k + _LINE - 1) // _LINE * _LINE
     for i in range(len(queries)):
-        errors[i] = screen.encode(queries[i], work[i], True)
+        errors[i] = sphere.encode(metric, screen, queries[i], work[i], work[i, pairs_at:])
         limits[i], counts[i] = _NOTHING, UNDECIDED
-        if errors[i] < np.inf:
-            rival = rival_score(screen, radius * screen.scale, errors[i])
-            limits[i], counts[i] = rival - work[i, 0] + 1, 0
+        if errors[i] < np.inf and magnitude(queries[i]) <= LARGEST:
+            reach = sphere.reach(metric, queries[i], longest, radius)
+            limits[i], counts[i] = _limit(screen, reach, errors[i], work[i, 0]), 0
         for at in range(least_at, pairs_at):
             work[i, at] = FAR
     lists = Shortlists(
-        screen, starts, n_points, k, work, least_at, pairs_at, limits, counts, errors
+        screen, starts, len(points), k, work, least_at, pairs_at, limits, counts, errors
     )
     sweep(screen, work, 0, len(starts), lists)
-    n_undecided = 0
+
+    n_undecided = n_measured = 0
     for i in range(len(queries)):
-        count = _prune(work[i, pairs_at:], counts[i], limits[i]) if counts[i] > 0 else counts[i]
-        work[i, 0] = count
-        for entry in range(count):
-            work[i, 1 + entry] = work[i, pairs_at + 2 * entry + 1]
-        n_undecided += count == UNDECIDED
-    return n_undecided
+        bias, work[i, 0] = work[i, 0], counts[i]
+        query, pairs, nearest, who = queries[i], work[i, pairs_at:], distances[i], indices[i]
+        ranking.start(nearest, who, radius)
+        if counts[i] == UNDECIDED:
+            n_undecided += 1
+            continue
+        left = _prune(pairs, counts[i], limits[i])
+        count = _best_first(pairs, left, work[i, least_at + k - 1]) if 0 < k < left else left
+        worst = radius
+        while count:
+            for entry in range(count):
+                simd.prefetch(points, (pairs[2 * entry + 1], 0))
+            for entry in range(count):
+                j, soon = pairs[2 * entry + 1], pairs[2 * min(entry + 2, count - 1) + 1]
+                for column in range(0, points.shape[1], 64 // points.itemsize):
+                    simd.prefetch(points, (soon, column))
+                distance = metric.distance(query, points[j])
+                if distance <= worst:
+                    worst = ranking.offer(nearest, who, radius, distance, j)
+            n_measured, pairs = n_measured + count, pairs[2 * count :]
+            limit = _limit(screen, sphere.reach(metric, query, longest, worst), errors[i], bias)
+            count = left = _prune(pairs, left - count, limit)
+        ranking.finish(nearest, who, radius)
+    return n_undecided, n_measured
 
 
 @kernel
-def measure(
+def scan(
     metric: Any,
     points: np.ndarray,
     queries: np.ndarray,
-    lists: np.ndarray,
     radius: float,
     distances: np.ndarray,
     indices: np.ndarray,
 ) -> None:
-    """Rank the listed `points` for each query by exact distance; all of them if it has no list."""
+    """Rank the nearest `points` for each query by measuring them all."""
     for i in range(len(queries)):
-        listed = len(lists) > 0
-        count = lists[i, 0] if listed else len(points)
-        if listed:
-            for entry in range(count):
-                simd.prefetch(points, (lists[i, 1 + entry], 0))
         nearest, who, worst = distances[i], indices[i], radius
         ranking.start(nearest, who, radius)
-        for entry in range(count):
-            j = lists[i, 1 + entry] if listed else entry
+        for j in range(len(points)):
             distance = metric.distance(queries[i], points[j])
             if distance <= worst:
                 worst = ranking.offer(nearest, who, radius, distance, j)

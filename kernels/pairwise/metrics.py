@@ -18,6 +18,7 @@ from fastml.kernels.jit import by_type, helper, kernel, variant
 from fastml.kernels.simd import Vec
 
 GROUP = 16
+LARGEST = 1e150  # of a coordinate, so that sums of squares stay finite
 
 
 class SparseRow(NamedTuple):

@@ -9,7 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from fastml.neighbors import NearestNeighbors
+from fastml._screens import build_byte_screen
+from fastml.kernels.pairwise.screens import HAS_BYTE_PRODUCTS
+from fastml.neighbors import NearestNeighbors, _brute
 from support import assert_interruptible
 
 KINDS = {
@@ -80,6 +82,67 @@ def test_other_metrics_are_exact(metric, p):
     for kind in KINDS:
         for X, queries, k in cases(kind, count=3):
             assert_exact(X, queries, k, metric, p, algorithm="brute")
+
+
+needs_bytes = pytest.mark.skipif(not HAS_BYTE_PRODUCTS, reason="this CPU has no byte screen")
+
+
+def first_rung(model):
+    return model._index._parts[0].searcher._first
+
+
+@needs_bytes
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_the_byte_screen_is_exact_even_where_it_is_coarse(metric, monkeypatch):
+    def whatever_the_blur(points, starts, n_jobs, blur, slack):
+        return build_byte_screen(points, starts, n_jobs, 1e30, slack)
+
+    monkeypatch.setattr(_brute, "build_byte_screen", whatever_the_blur)
+    monkeypatch.setattr(_brute, "_BYTE_FEATURES", 1)
+    monkeypatch.setattr(_brute, "_BYTE_POINTS", 9)
+    monkeypatch.setattr(_brute.BruteSearch, "_account", lambda *arguments: None)
+    for kind in KINDS:
+        for X, queries, k in cases(kind, count=5):
+            assert_exact(X, np.vstack((queries, 3 * queries)), k, metric, algorithm="brute")
+    assert first_rung(NearestNeighbors(metric=metric).fit(np.eye(40).cumsum(0))) == _brute.BYTE
+
+
+@needs_bytes
+def test_the_byte_screen_is_kept_only_while_it_pays():
+    X = np.random.default_rng(0).standard_normal((30_000, 64))
+    model = NearestNeighbors().fit(X)
+    nearest = model.kneighbors(X[:300], 2)[1]
+    assert first_rung(model) == _brute.BYTE
+    assert_array_equal(model.kneighbors(X[:300], 500)[1][:, :2], nearest)
+    assert first_rung(model) == _brute.INTEGER
+    X[5] *= 10
+    assert first_rung(NearestNeighbors().fit(X)) == _brute.INTEGER
+
+
+@pytest.mark.parametrize("n_features", [2, 20])
+def test_a_single_query_is_checked_like_a_batch(n_features):
+    X = np.random.default_rng(0).standard_normal((300, n_features))
+    model = NearestNeighbors().fit(X)
+    expected = [found[:1] for found in model.kneighbors(X.tolist())]
+    for query in (X[:1], np.asfortranarray(X)[:1], X[:1].astype(">f8")):
+        assert_array_equal(model.kneighbors(query), expected)
+    for query, k, message in [
+        (X[:1] * np.nan, 5, "NaN"),
+        (X[:1] * 1e160, 5, "limit"),
+        (X[:1, 1:], 5, "features"),
+        (X[:0], 5, "0 sample"),
+        (X[0], 5, "2D"),
+        (X[:1], 0, "n_neighbors"),
+        (X[:1], 301, "n_neighbors"),
+        (X[:1], True, "n_neighbors"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            model.kneighbors(query, k)
+
+
+def test_inner_products_with_a_query_whose_squares_underflow():
+    X = np.random.default_rng(0).standard_normal((500, 8))
+    assert_exact(X, X[:3] * 1e-200, 4, "inner_product")
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cityblock", "chebyshev"])
