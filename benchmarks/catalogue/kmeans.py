@@ -7,18 +7,19 @@ import warnings
 import numpy as np
 
 from catalogue import datasets
-from catalogue.workload import Call, add, repeated
+from catalogue.workload import Call, add
 
 
 def _contender(module, job):
-    X, options, times = job
-    model = importlib.import_module(module).KMeans(**options)
+    X, options, n_seeds = job
+    kind = importlib.import_module(module).KMeans
+    models = [kind(**options, random_state=seed) for seed in range(n_seeds)]
     warnings.filterwarnings("ignore", "KMeans did not converge")
-    return Call(repeated(lambda: model.fit(X).cluster_centers_, times))
+    return Call(lambda: [model.fit(X).cluster_centers_ for model in models])
 
 
-def _log_inertia(job, centres):
-    X, centres = job[0].astype(float), centres.astype(float)
+def _log_inertia(X, centres):
+    X, centres = X.astype(float), centres.astype(float)
     gaps = (centres**2).sum(axis=1) - 2 * X @ centres.T
     return np.log((X**2).sum() + gaps.min(axis=1).sum())
 
@@ -37,7 +38,7 @@ for _name, _data in {
     "letter": lambda: _from_first_rows(datasets.letter().X_train, 26),
     "mnist": lambda: _from_first_rows(datasets.mnist().X_train, 10),
     "seeded": lambda: (_gaussian(100_000, 16), {"n_clusters": 50, "tol": 0, "max_iter": 20}, 1),
-    "tiny": lambda: (_gaussian(100, 1), {"n_clusters": 3, "random_state": 0}, 100),
+    "tiny": lambda: (_gaussian(100, 1), {"n_clusters": 3}, 100),
 }.items():
     add(
         f"kmeans_{_name}",
@@ -47,7 +48,8 @@ for _name, _data in {
             "sklearn": functools.partial(_contender, "sklearn.cluster"),
             "intelex": functools.partial(_contender, "sklearnex.cluster"),
         },
-        error=_log_inertia,
+        error=lambda job, fits: np.mean([_log_inertia(job[0], centres) for centres in fits]),
         target=2.0,
-        slack=0.1 if _name == "tiny" else 0.005,  # the libraries draw different starts
+        # The libraries draw different starts. Over tiny's 100 seeds, 0.03 is two standard errors.
+        slack=0.03 if _name == "tiny" else 0.005,
     )
