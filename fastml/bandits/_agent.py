@@ -233,10 +233,10 @@ class Agent:
         if self._contextual:
             rows = self._rows(choice._features if made and context is None else context)
             player = self._ready(rows, False, player)
+        if probability is None and made and self._policy._weighs_rewards:
+            probability = choice.probability
         if probability is not None:
             probability = _checks.real("probability", probability, 0, 1, strict=True)
-        elif self._policy._weighs_rewards and made:
-            probability = choice.probability
         return player, (number, reward, probability, rows)
 
     def _learn(self, player: Player, lesson: _Lesson) -> None:

@@ -126,6 +126,9 @@ class LabelledData(Environment):
         self._set(X=X, y=y, shuffle=_checks.flag("shuffle", self.shuffle))
         self._set(_classes=classes, _labels=labels.astype(np.int64))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {"X": self.X, "y": self.y, "shuffle": self.shuffle}
+
     @property
     def classes(self) -> np.ndarray:
         """The label that each arm stands for."""

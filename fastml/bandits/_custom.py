@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numba import typeof
 
 from fastml import _checks
 from fastml.bandits._memory import ARMS, CLOCK, SCORES, Field, Memory
 from fastml.bandits._policy import Policy, Problem
-from fastml.kernels.bandits.custom import Dice, Guest, rule_type
+from fastml.kernels.bandits.custom import Dice, Guest, fault, rule_type
 
 
 class CustomPolicy(Policy):
@@ -74,21 +75,33 @@ class CustomPolicy(Policy):
             elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
                 yield name, _checks.frozen(value)
 
-    def _rehearse(self, n_features: int) -> None:
-        stats, x = np.zeros(self.n_stats), np.ones(n_features)
-        dice = Dice(np.uint64(0), np.zeros(1))
+    def _rehearse(self, rule: Any, n_features: int) -> None:
+        """Try each method in Python, and then compile it on its own."""
         zero, one = np.arange(2.0)
+        stats, x, dice = (
+            np.zeros(self.n_stats),
+            np.ones(n_features),
+            Dice(np.uint64(0), np.zeros(1)),
+        )
         # Compiled code gives NaN or infinity where Python raises these.
         with np.errstate(all="ignore"), contextlib.suppress(ArithmeticError, ValueError):
             self.learn(stats, x, one)
             self.score(stats, x, one, dice)
             self.score(np.zeros_like(stats), x, zero, dice)
+        for name, rest in (("score", (one, dice)), ("learn", (one,))):
+            signature = tuple(map(typeof, (rule, stats, x, *rest)))
+            if cause := fault(getattr(type(self), name), signature, name == "score"):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} cannot be compiled. In compiled code nothing "
+                    "can be allocated, and self holds only the public attributes that are numbers "
+                    f"or arrays: {', '.join(rule._fields)}.\n{cause}"
+                )
 
     def _compiled(self, problem: Problem, memory: Memory) -> Any:
-        self._rehearse(problem.context_shape[1])
         constants = dict(self._constants())
         owner: Any = type(self)
         rule = rule_type(owner, tuple(constants))(**constants)
+        self._rehearse(rule, problem.context_shape[1])
         return Guest(rule, *memory.arrays("clock", "stats", "drawn", "scores"))
 
     def _distribution(self, memory: Memory, allowed: np.ndarray) -> Any:

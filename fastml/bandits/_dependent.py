@@ -66,13 +66,12 @@ class _Ridge(Policy):
             "scores": SCORES,
         }
 
-    def _arguments(self, problem: Problem, memory: Memory) -> tuple[Any, ...]:
+    def _models(self, memory: Memory) -> linear.Ridges:
         features = np.empty((0, 0)) if self.features is None else self.features.copy()
         roots, weights, image, columns = memory.arrays("roots", "weights", "image", "columns")
         traces, scratch = memory["traces"], (image, columns.view(np.int64), memory["values"])
         np.einsum("mij,mij->m", roots, roots, out=traces)
-        models = linear.Ridges(roots, weights, traces, 1 / self.ridge, features, *scratch)
-        return self.alpha, problem.n_arms, models
+        return linear.Ridges(roots, weights, traces, 1 / self.ridge, features, *scratch)
 
 
 class LinUCB(_Ridge):
@@ -103,7 +102,7 @@ class LinUCB(_Ridge):
 
     def _compiled(self, problem: Problem, memory: Memory) -> Any:
         scratch = memory["posterior"][0], memory["scores"]
-        return linear.RidgeOptimist(*self._arguments(problem, memory), *scratch)
+        return linear.RidgeOptimist(self.alpha, problem.n_arms, self._models(memory), *scratch)
 
 
 class LinearThompson(_Ridge):
@@ -121,7 +120,7 @@ class LinearThompson(_Ridge):
 
     def _compiled(self, problem: Problem, memory: Memory) -> Any:
         scratch = memory.arrays("drawn", "posterior", "scores")
-        return linear.RidgeSampler(*self._arguments(problem, memory), *scratch)
+        return linear.RidgeSampler(self.alpha, problem.n_arms, self._models(memory), *scratch)
 
     def _distribution(self, memory: Memory, allowed: np.ndarray) -> Any:
         if len(memory["roots"]) != memory.n_arms:

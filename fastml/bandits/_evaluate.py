@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fastml import _checks
 from fastml._progress import Progress
 from fastml.bandits._agent import Agent
-from fastml.bandits._choice import Arm, check_arms
+from fastml.bandits._choice import Arm, check_arm, check_arms
 from fastml.bandits._intervals import Interval, check_confidence, mean_interval
 from fastml.bandits._player import Player, check_features
 from fastml.bandits._policy import Policy, Problem
@@ -66,14 +66,33 @@ def _column(log: Any, name: str) -> Any:
         ) from None
 
 
-def _arm_names(target: Any, arms: Any, logged: list[Any]) -> tuple[Arm, ...]:
+def _labels(table: Any) -> list[Any] | None:
+    """A dict's keys, or the names of a data frame's columns or of a series's entries."""
+    if isinstance(table, Mapping):
+        return list(table)
+    return table.axes[-1].tolist() if hasattr(table, "axes") else None
+
+
+def _aligned(name: str, table: Any, names: tuple[Arm, ...]) -> np.ndarray:
+    """`table` as floats with a column for each of `names`: by label, if it has these labels."""
+    labels = _labels(table)
+    if isinstance(table, Mapping):
+        values = _checks.floats(name, list(table.values()), (1, 2), float).T
+    else:
+        values = _checks.floats(name, table, (1, 2), float)
+    if labels is None or len(labels) != len(names) or set(labels) != set(names):
+        return values
+    places = {label: place for place, label in enumerate(labels)}
+    return values[..., [places[arm] for arm in names]]
+
+
+def _arm_names(target: Any, arms: Any, seen: list[Arm]) -> tuple[Arm, ...]:
     if isinstance(target, Agent | Mapping):
         if arms is not None:
             raise ValueError("arms must not be given with an Agent or a dict, which name their own")
         return target.arms if isinstance(target, Agent) else check_arms(target)
-    if arms is not None:
+    if arms is not None or (arms := _labels(target)) is not None:
         return check_arms(arms)
-    seen = check_arms(dict.fromkeys(logged))
     if isinstance(target, Policy):
         return tuple(sorted(seen, key=lambda arm: (isinstance(arm, str), arm)))
     n_arms = _checks.array("target", target, (1, 2)).shape[-1]
@@ -90,8 +109,8 @@ def _read(target: Any, log: Any, arms: Any, contexts: Any) -> _Log:
     _checks.shaped("probability", chances, (n,))
     _checks.require("probability", chances, (chances > 1e-50) & (chances <= 1), "must be in (0, 1]")
     logged = _checks.shaped("arm", np.asarray(_column(log, "arm"), object), (n,)).tolist()
-    names = _arm_names(target, arms, logged)
-    numbers = dict.fromkeys(check_arms(dict.fromkeys(logged)), -1)
+    numbers = {check_arm("each arm in the log", arm): -1 for arm in dict.fromkeys(logged)}
+    names = _arm_names(target, arms, list(numbers))
     if numbers.keys().isdisjoint(names):
         raise ValueError(f"none of the target's arms, such as {names[0]!r}, is in the log")
     numbers.update((name, number) for number, name in enumerate(names))
@@ -118,8 +137,7 @@ def _replayed(player: Player, log: _Log, usable: np.ndarray, key: Any, progress:
 
 
 def _tabulated(target: Any, log: _Log) -> Column:
-    values = list(target.values()) if isinstance(target, Mapping) else target
-    table = _checks.floats("target", values, (1, 2), float)
+    table = _aligned("target", target, log.names)
     _checks.shaped("target", table, (len(log.names),), (len(log.arms), len(log.names)))
     totals = _checks.within("target", table, 0, 1).sum(axis=-1, keepdims=True)
     _checks.require("target", totals[..., 0], np.abs(totals[..., 0] - 1) < 1e-4, "must add up to 1")
@@ -129,7 +147,7 @@ def _tabulated(target: Any, log: _Log) -> Column:
 def _reward_model(log: _Log, predicted: Any, folds: np.ndarray) -> Column:
     """`predicted`, or ridge regressions that predict each half of the log from the other."""
     if predicted is not None:
-        table = check_features("predicted", _checks.floats("predicted", predicted, 2, float))
+        table = check_features("predicted", _aligned("predicted", predicted, log.names))
         _checks.shaped("predicted", table, (len(log.arms), len(log.names)))
         return lambda arm: table[:, arm]
     centre, spread = log.contexts.mean(axis=(0, 1)), log.contexts.std(axis=(0, 1))
@@ -168,8 +186,8 @@ def evaluate(
     ----------
     target : policy, Agent, dict or array-like
         A policy starts from nothing and learns from the rows that replay keeps. An Agent is judged
-        as it stands and is not changed. A dict maps arms to fixed probabilities, and an array of
-        shape (n_arms,) or (n_rows, n_arms) lists them.
+        as it stands and is not changed. A dict, series or data frame gives each arm's probability,
+        fixed or for each row, by name; an array of shape (n_arms,) or (n_rows, n_arms) by position.
     log : data frame or dict of arrays
         The columns ``arm``, ``reward`` and ``probability``, which the logger had of that arm.
     contexts : array-like of shape (n_rows, n_features) or (n_rows, n_arms, n_features), optional
@@ -177,8 +195,8 @@ def evaluate(
         The target's arms, in the order of any columns. By default a policy gets those in the log,
         sorted, and the columns of an array are the arms 0, 1, 2 and so on.
     predicted : array-like of shape (n_rows, n_arms), optional
-        Rewards predicted by a model that has not seen these rows. By default, a cross-fitted ridge
-        regression for each arm.
+        Rewards predicted by a model that has not seen these rows; columns that bear the arms' names
+        are matched by name. By default, a cross-fitted ridge regression for each arm.
     confidence : float, default=0.95
         Of the intervals, which rest on the normal approximation.
     random_state : int, Generator, RandomState or None
@@ -188,7 +206,7 @@ def evaluate(
     --------
     >>> from fastml.bandits import evaluate
     >>> log = {"arm": ["a", "b"] * 50, "reward": [1, 0] * 50, "probability": [0.5] * 100}
-    >>> float(evaluate({"a": 0.75, "b": 0.25}, log).ips.value)
+    >>> evaluate({"a": 0.75, "b": 0.25}, log).ips.value
     0.75
     """
     confidence, key = check_confidence(confidence), _checks.stream_key(random_state)

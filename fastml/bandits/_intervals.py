@@ -32,7 +32,8 @@ def mean_interval(samples: np.ndarray, confidence: float) -> Interval:
     confidence, n, mean = check_confidence(confidence), len(samples), samples.mean(axis=0)
     error = samples.std(axis=0, ddof=1) / np.sqrt(n) if n > 1 else np.nan
     radius = stdtrit(max(n - 1, 1), (1 + confidence) / 2) * error
-    return Interval(mean, mean - radius, mean + radius)
+    ends = mean, mean - radius, mean + radius
+    return Interval(*(ends if samples.ndim > 1 else map(float, ends)))
 
 
 def _bounded(

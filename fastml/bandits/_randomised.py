@@ -75,7 +75,7 @@ class GaussianThompson(Policy):
     prior_mean : float, default=0
     prior_std : float, optional
         The normal prior of every arm's mean. By default it is a million times as wide as the
-        noise, so that every arm is tried whatever the size of the rewards.
+        noise, so that every arm is tried unless the rewards are larger still.
 
     Examples
     --------

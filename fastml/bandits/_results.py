@@ -159,6 +159,10 @@ def _bounds(result: Result) -> dict[str, np.ndarray]:
     return {name: bound for name, bound in bounds.items() if bound is not None}
 
 
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * int(n > 1)}"
+
+
 def _summary(lines: list[_Line]) -> str:
     first = lines[0].result
     (n_runs, n_arms), horizon = first.pulls.shape, first.steps[-1]
@@ -174,7 +178,7 @@ def _summary(lines: list[_Line]) -> str:
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
         for row in rows
     ]
-    title = f"{n_runs:,} run{'s' * (n_runs > 1)} of {horizon:,} rounds on {n_arms:,} arms"
+    title = f"{_count(n_runs, 'run')} of {_count(horizon, 'round')} on {_count(n_arms, 'arm')}"
     return "\n".join([title, *text])
 
 

@@ -51,19 +51,24 @@ def _check_match(policy: Policy, environment: Environment) -> None:
         )
 
 
-def _cut(experiment: Experiment, executor: Any, n_jobs: int | None) -> list[Job]:
-    """Jobs of consecutive runs. Runs have their own random streams, so any cut will do."""
-    jobs = []
+def _cut(experiment: Experiment, jobs: list[Job], executor: Any, n_jobs: int | None) -> list[Job]:
+    """`jobs` in enough parts for the workers. Runs have their own streams, so any cut will do."""
+    parts = []
     for number, policy in enumerate(experiment.policies):
         memory = experiment.memory(policy)
         policy._compiled(experiment.problem, memory)  # so that a mismatch is refused before work
-        work = experiment.n_runs * experiment.horizon * len(memory.buffer)
-        count = min(experiment.n_runs, 1 + work // _LEAST_JOB)
+        own = [job for job in jobs if job.policy == number]
+        n_runs = sum(job.stop - job.run for job in own)
+        count = min(n_runs, 1 + n_runs * experiment.horizon * len(memory.buffer) // _LEAST_JOB)
         if count > 1 or executor is not None:
             count = min(count, _JOBS_PER_WORKER * _executors.worker_count(executor, n_jobs))
-        edges = [experiment.n_runs * part // count for part in range(count + 1)]
-        jobs += [Job(number, run, stop) for run, stop in itertools.pairwise(edges)]
-    return jobs
+        for job in own:
+            size = job.stop - job.run
+            share = max(count * size // n_runs, 1)
+            edges = [job.run + size * part // share for part in range(1, share + 1)]
+            parts.append(job._replace(stop=edges[0]))
+            parts += [Job(number, run, stop) for run, stop in itertools.pairwise(edges)]
+    return parts
 
 
 def _rounds_left(job: Job, horizon: int) -> int:
@@ -158,10 +163,11 @@ def simulate(  # type: ignore[misc]
     row_bytes = 16 * len(experiment.steps) + 32 * experiment.problem.n_arms
     _checks.fits_in_memory("The results", (len(policies) + 1) * n_runs * row_bytes)
 
-    jobs = _cut(experiment, executor, n_jobs)
+    jobs = [Job(number, 0, n_runs) for number in range(len(policies))]
     ledgers = [experiment.ledger(n_runs) for _ in policies]
     file = Checkpoint(checkpoint)
     experiment, jobs, ledgers = file.resume(experiment, jobs, ledgers, random_state is None)
+    jobs = _cut(experiment, jobs, executor, n_jobs)
     means = environment.environment._means(experiment.seed, n_runs)
     total = sum(_rounds_left(job, horizon) for job in jobs)
 

@@ -6,11 +6,12 @@ from collections import namedtuple
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import errors, types
 
 from fastml.kernels import streams
 from fastml.kernels.bandits import variates
 from fastml.kernels.bandits.choice import best_arm
-from fastml.kernels.jit import helper, variant
+from fastml.kernels.jit import helper, kernel, variant
 
 _serial = itertools.count()
 
@@ -62,6 +63,20 @@ class Guest(NamedTuple):
     def learn(self, context: Any, arm: int, reward: float, probability: float, key: Any) -> None:
         self.clock[0] += 1.0
         self.rule.learn(self.state[arm], context[min(arm, len(context) - 1)], reward)
+
+
+@functools.cache
+def fault(method: Any, signature: tuple[Any, ...], scores: bool) -> str | None:
+    """Why a user's `method` cannot be used. The play loop would bury it in pages of context."""
+    alone = kernel(method)
+    try:
+        alone.compile(signature)
+    except errors.NumbaError as error:
+        return str(error)
+    returned = alone.nopython_signatures[0].return_type
+    if scores and not isinstance(returned, types.Float | types.Integer | types.Boolean):
+        return f"It must always return a real number, but returns {returned}."
+    return None
 
 
 @functools.cache

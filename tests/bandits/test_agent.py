@@ -198,6 +198,7 @@ def test_threads_lose_no_update():
         (LinUCB(), lambda agent: agent.update("a", 1, [1e200, 0]), "context"),
         (LinUCB(), lambda agent: agent.update("a", 1), "context"),
         (bandits.Exp3(), lambda agent: agent.update("a", 1, probability=0), "probability"),
+        (bandits.Exp3(), lambda agent: agent.update(bandits.Choice("a", 0.0), 1), "probability"),
         (bandits.DoubleThompson(), lambda agent: agent.update("a", 1), "pair"),
         (bandits.SequentialHalving(40), lambda agent: agent.add_arm("z"), "tied"),
     ],

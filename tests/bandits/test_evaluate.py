@@ -64,6 +64,21 @@ def test_a_learning_policy_is_replayed_as_if_it_were_live():
         assert np.mean(values) == pytest.approx(live, abs=4 * stats.sem(values))
 
 
+def test_labelled_tables_are_matched_by_name():
+    pandas = pytest.importorskip("pandas")
+    log = {"arm": [0, 1], "reward": [1, 0], "probability": [0.5, 0.5]}
+    columns, predicted = {1: [0.9, 0.9], 0: [0.1, 0.1]}, pandas.DataFrame({0: [1, 1], 1: [0, 0]})
+    for target, arms in [
+        (columns, None),
+        (pandas.Series({1: 0.9, 0: 0.1}), None),
+        (pandas.DataFrame(columns), None),
+        (pandas.DataFrame(columns), [0, 1]),
+        (pandas.DataFrame({"second": [0.9, 0.9], "first": [0.1, 0.1]}), [1, 0]),
+    ]:
+        result = evaluate(target, log, arms=arms, predicted=predicted)
+        assert (result.ips.value, *result.doubly_robust) == pytest.approx([0.1] * 4)
+
+
 def test_an_arm_that_was_never_logged_is_named():
     log = {"arm": ["a", "b", "a"], "reward": [1, 0, 1], "probability": [0.5] * 3}
     with pytest.warns(UserWarning, match="'c'"):
@@ -87,6 +102,11 @@ def test_bad_input(target, change, message):
     log = {"arm": [0, 1, 0], "reward": [1, 0, 1], "probability": [0.5] * 3}
     with pytest.raises(ValueError, match=message):
         evaluate(target, log | change)
+
+
+def test_a_missing_arm_is_blamed_on_the_log():
+    with pytest.raises(TypeError, match="each arm in the log"):
+        evaluate({"a": 1}, {"arm": ["a", None], "reward": [1, 0], "probability": [1, 1]})
 
 
 def test_open_bandit_logs_predict_each_others_click_rates():

@@ -308,3 +308,17 @@ def test_a_users_mistakes_are_caught_before_compiling():
         simulate(Cramped(), GaussianArms([0]), 1)
     with pytest.raises(NotImplementedError, match="must define"):
         simulate(bandits.CustomPolicy(), GaussianArms([0]), 1)
+
+
+@pytest.mark.parametrize(
+    ("score", "cause"),
+    [
+        (lambda self, stats, x, t, random: len(self.label), "Unknown attribute 'label'"),
+        (lambda self, stats, x, t, random: np.zeros(2).sum(), "allocated"),
+        (lambda self, stats, x, t, random: None, "must always return a real number"),
+    ],
+)
+def test_code_that_cannot_compile_is_named_briefly(score, cause):
+    with pytest.raises(TypeError, match=r"Faulty\.score cannot be compiled") as caught:
+        simulate(type("Faulty", (OwnUCB,), {"score": score})(), GaussianArms([0]), 1)
+    assert cause in str(caught.value) and "_play_until" not in str(caught.value)

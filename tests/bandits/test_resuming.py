@@ -60,6 +60,20 @@ def test_an_interrupted_simulation_resumes(policy, environment, tmp_path, monkey
     assert os.listdir(tmp_path) == ["checkpoint"]
 
 
+def test_resumed_work_is_cut_again_for_more_workers(tmp_path, monkeypatch):
+    def run(**options):
+        return simulate(UCB1(), ARMS, 10**5, 64, random_state=0, **options)
+
+    expected, path, n_jobs_left = run(), tmp_path / "checkpoint", []
+    for n_jobs in (1, 4):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            stop_after(3, patch)
+            run(n_jobs=n_jobs, checkpoint=path)
+        n_jobs_left.append(len(fastml.load(path)["jobs"]))
+    assert n_jobs_left == [8, 32]
+    assert_same(run(checkpoint=path), expected)
+
+
 def test_a_killed_process_resumes(tmp_path):
     path = tmp_path / "checkpoint"
     expected = simulate(UCB1(), ARMS, 10**8, 20, random_state=0)
