@@ -35,9 +35,16 @@ def rows_of(X: Any, name: str = "X") -> Rows:
     # Read as unsigned, a negative index is huge, so one pass finds both kinds of fault.
     if features.size and features.view(f"u{features.itemsize}").max() >= n_features:
         _checks.within(f"{name}.indices", features, 0, n_features - 1)
-    features = np.ascontiguousarray(features, np.int32).view(np.uint32)
     values = _checks.floats(f"{name}.data", X.data[: starts[-1]], 1)
-    return SparseRows(*map(_checks.frozen, (values, features, starts.view(np.uint64))))
+    return trusted_rows(values, np.ascontiguousarray(features, np.int32), starts)
+
+
+def trusted_rows(values: np.ndarray, features: np.ndarray, starts: np.ndarray) -> SparseRows:
+    """The rows of CSR arrays that need no check: floats, int32 features and int64 starts."""
+    rows = SparseRows(values.view(), features.view(np.uint32), starts.view(np.uint64))
+    for array in rows:
+        array.setflags(write=False)
+    return rows
 
 
 def require_finite(rows: Rows, name: str = "X") -> None:

@@ -1,4 +1,4 @@
-"""From the numbers of words to the columns of their features. No strings get this far."""
+"""From the bytes of new words, and the numbers of all, to the columns of their features."""
 
 from typing import Any, NamedTuple
 
@@ -18,6 +18,56 @@ class PairTable(NamedTuple):
 
     keys: np.ndarray  # left << 32 | right for each pair, in the order of their numbers
     slots: np.ndarray  # a power of two of them, each a pair's number or UNKNOWN
+
+
+@helper
+def _opens(byte: Any) -> bool:
+    """Whether a byte of UTF-8 starts a character."""
+    return byte & 0xC0 != 0x80
+
+
+@kernel
+def cut_affixes(
+    text: np.ndarray, stops: np.ndarray, size: int, from_end: bool, out: np.ndarray
+) -> None:
+    """Write the first or last `size` characters of each string, and a zero, to `out`.
+
+    The strings lie end to end in `text`, and each stops just after its own zero.
+    """
+    start = n_written = 0
+    for stop in stops:
+        first, last, n_taken = start, stop - 1, 0
+        if from_end:
+            first = last
+            while first > start and n_taken < size:
+                first -= 1
+                n_taken += _opens(text[first])
+        else:
+            last = first
+            while last < stop - 1 and n_taken < size:
+                last += 1
+                n_taken += _opens(text[last])
+        for p in range(first, last):
+            out[n_written] = text[p]
+            n_written += 1
+        out[n_written] = 0
+        start, n_written = stop, n_written + 1
+
+
+@kernel
+def spell_shapes(text: np.ndarray, size: int, kinds: np.ndarray, out: np.ndarray) -> None:
+    """Copy `size` bytes of strings, each as its entry in `kinds`, with runs cut to a character."""
+    p = n_written = 0
+    previous = -1
+    while p < size:
+        opening, character = n_written, 0
+        while n_written == opening or not _opens(text[p]):
+            out[n_written] = kinds[text[p]]
+            character = character << 8 | out[n_written]
+            p, n_written = p + 1, n_written + 1
+        if character == previous and character != 0:
+            n_written = opening
+        previous = character
 
 
 @helper
@@ -75,10 +125,15 @@ def shift_values(values: np.ndarray, offsets: np.ndarray, shift: int, out: np.nd
 def gather_columns(
     numbers: np.ndarray, firsts: np.ndarray, columns: np.ndarray, starts: np.ndarray
 ) -> None:
-    """The CSR pattern in which token t has column ``firsts[m] + numbers[m, t]``, if known."""
-    n_found = starts[0] = 0
+    """The CSR pattern in which token t has column ``firsts[m] + numbers[m, t]``.
+
+    A number that is UNKNOWN, or would reach ``firsts[m + 1]``, is left out.
+    """
+    n_found = np.uint64(0)
+    starts[0] = 0
     for t in range(numbers.shape[1]):
         for m in range(len(numbers)):
-            columns[n_found] = firsts[m] + numbers[m, t]
-            n_found += numbers[m, t] != UNKNOWN
+            column = firsts[m] + np.uint32(numbers[m, t])
+            columns[n_found] = column
+            n_found += np.uint64(column < firsts[m + 1])
         starts[t + 1] = n_found

@@ -70,6 +70,8 @@ class Multiclass(BaseEstimator):
     ['right']
     """
 
+    classifies = True  # so scikit-learn stratifies its folds and offers its scorers
+
     def __init__(self, *, cost: Any = None) -> None:
         self.cost = cost
 
@@ -81,9 +83,9 @@ def _read(data: Data, single: bool, known: "ChainSpace | None", grow: bool) -> T
     """The tokens of `data`, whose features must be of the kind that are `known`."""
     if single and data.lengths is not None:
         raise ValueError("lengths does not apply to Multiclass, where each row stands alone")
-    vocabulary = known.vocabulary if known else None
-    tokens = read_tokens(data.X, data.lengths, single, vocabulary, grow)
-    n_tokens, n_features = tokens.matrix.shape
+    vocabulary, columns = (known.vocabulary, known.columns) if known else (None, None)
+    tokens = read_tokens(data.X, data.lengths, single, vocabulary, columns, grow)
+    n_tokens, n_features = tokens.offsets[-1], tokens.n_features
     if known and n_tokens:
         if (vocabulary is None) != (tokens.vocabulary is None):
             kind = "matrices" if vocabulary is None else "named features"
@@ -103,18 +105,18 @@ def _learn(
     if not items:
         raise ValueError("X holds no tokens to learn from")
     classes = _labels.classes_in(items, earlier.classes.tolist() if earlier else [])
-    n_labels, n_features = len(classes), tokens.matrix.shape[1]
+    n_labels, n_features = len(classes), tokens.n_features
     _checks.fits_in_memory(
         f"the weights of {n_features} features and {n_labels} labels",
         24.0 * (n_features + 4 * n_labels) * n_labels,
     )
     barred = _labels.barred_links(forbidden, classes)
-    space = ChainSpace(classes, tokens.vocabulary, n_features, barred, ends, single)
+    space = ChainSpace(classes, tokens.vocabulary, tokens.columns, n_features, barred, ends, single)
     batch = ChainBatch(space, tokens, items, data.allowed)
     if cost is not None:
-        batch.costs = _checks.floats("cost", cost, 2, np.float64)
-        _checks.within("cost", _checks.shaped("cost", batch.costs, (n_labels,) * 2), 0, LARGEST)
-        _checks.require("cost", batch.costs, np.eye(n_labels) * batch.costs == 0, "must be 0")
+        costs = batch.costs = _checks.floats("cost", cost, 2, np.float64)
+        _checks.within("cost", _checks.shaped("cost", costs, (n_labels,) * 2), 0, LARGEST)
+        _checks.require("cost", costs, np.eye(n_labels) * costs == 0, "must be 0")
     batch.require_consistent()
     return batch
 
@@ -124,6 +126,7 @@ class ChainSpace(NamedTuple):
 
     classes: np.ndarray
     vocabulary: Vocabulary | None
+    columns: tuple[str, ...] | None  # of the data frames of numbers that it was fitted on
     n_features: int
     barred: np.ndarray
     ends: bool
@@ -180,7 +183,7 @@ class ChainBatch:
         self.gold = self.observed.keys if self.observed else np.empty(0, np.int32)
         self.n_values = n_labels = _checks.integer("the number of labels", len(space.classes))
         _checks.shaped("the forbidden transitions", space.barred, (n_labels + 2, n_labels))
-        self.costs = 1.0 - np.eye(n_labels)
+        self.costs: np.ndarray | None = None  # Hamming loss
         self.allowed = None
         if allowed is not None:
             sets = _labels.per_token("allowed", allowed, tokens)
@@ -228,10 +231,11 @@ class ChainBatch:
         _labels.require_labelled(self.gold, n_labels, self.offsets)
         longest = int(np.diff(self.offsets).max())
         _checks.fits_in_memory(f"a sequence of {longest} tokens", 16.0 * longest * n_padded)
-        sets, keys = self.allowed or (self.costs[:0], self.gold[:0])
+        costs = 1.0 - np.eye(n_labels) if self.costs is None else self.costs
+        sets, keys = self.allowed or (costs[:0], self.gold[:0])
         costs, barred, sets = (
             np.pad(np.ascontiguousarray(table), ((0, 0), (0, n_padded - n_labels)))
-            for table in (self.costs, self.space.barred, sets)
+            for table in (costs, self.space.barred, sets)
         )
         scratch = [simd.aligned((n, n_padded), fill=0) for n in (len(barred), longest, longest)]
         given = self.tokens.rows, self.offsets, self.gold, costs, barred, sets, keys
@@ -256,7 +260,7 @@ class ChainBatch:
     def present(self, outputs: np.ndarray) -> Any:
         if not self.tokens.nested:
             return self.space.classes[outputs]
-        return self.split(self.space.classes.astype(object)[outputs].tolist())
+        return self.split(self.space.classes.astype(object).take(outputs).tolist())
 
     def split(self, values: Any) -> list[Any]:
         """The slice of `values` for each sequence."""

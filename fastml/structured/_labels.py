@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml._sequences import position
-from fastml.structured._tokens import Tokens, listed
+from fastml.structured._frames import is_frame
+from fastml.structured._tokens import Tokens, joined, listed
 
 # For each scheme, the prefixes that carry on a span and those after which it must carry on.
 _SCHEMES = {"BIO": ("I", ""), "BIOES": ("IE", "BI"), "BILOU": ("IL", "BI")}
@@ -27,22 +28,25 @@ class LabelSets(NamedTuple):
 def per_token(name: str, given: Any, tokens: Tokens) -> list[Any]:
     """The item of `given` for each token: a label, None, or a frozenset of labels."""
     offsets = tokens.offsets
-    items = _plain(name, given)
+    items = _plain(name, given, not tokens.nested)
     if tokens.nested:
         if len(items) != len(offsets) - 1:
             raise ValueError(f"X has {len(offsets) - 1} sequences but {name} has {len(items)}")
         sequences = []
         for i, (own, size) in enumerate(zip(items, np.diff(offsets).tolist(), strict=True)):
             if type(own) is not list:
-                own = [None] * size if own is None else _plain(f"{name}[{i}]", own)
+                own = [None] * size if own is None else _plain(f"{name}[{i}]", own, True)
             if len(own) != size:
                 raise ValueError(f"X[{i}] has {size} tokens but {name}[{i}] has {len(own)}")
             sequences.append(own)
-        items = list(itertools.chain.from_iterable(sequences))
+        items = joined(sequences)
     elif len(items) != offsets[-1]:
         raise ValueError(f"X has {offsets[-1]} rows but {name} has {len(items)} items")
     several = (list, tuple, set, frozenset, np.ndarray)
-    if any(issubclass(kind, several) for kind in set(map(type, items))):
+    kinds = set(map(type, items))
+    if any(issubclass(kind, dict) for kind in kinds):
+        raise TypeError(f"{name} must hold labels, sets of labels or None, got a dict")
+    if any(issubclass(kind, several) for kind in kinds):
         return [_frozen(item) if isinstance(item, several) else item for item in items]
     return items
 
@@ -52,14 +56,23 @@ def _frozen(labels: Any) -> Any:
     return next(iter(members)) if len(members) == 1 else members
 
 
-def _plain(name: str, items: Any) -> list[Any]:
-    return listed(name, items.tolist() if isinstance(items, np.ndarray) else items)
+def _plain(name: str, items: Any, of_tokens: bool) -> list[Any]:
+    if not (isinstance(items, np.ndarray) or is_frame(items)):
+        return listed(name, items)
+    if of_tokens and items.shape[1:] not in ((), (1,)):
+        raise ValueError(
+            f"{name} needs a label or a set of labels for each token, not a table such as a mask "
+            f"or a one-hot matrix; got shape {items.shape}"
+        )
+    return listed(name, np.asarray(items).tolist())
 
 
 def classes_in(items: list[Any], earlier: list[Any]) -> np.ndarray:
     """The sorted labels that occur in `items` or `earlier`."""
     labels = set(earlier)
     for item in set(items) - {None}:
+        if item == frozenset():
+            raise ValueError("y holds an empty set of labels; None marks an unknown label")
         labels |= item if isinstance(item, frozenset) else {item}
     if not labels:
         raise ValueError("y holds no labels")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.utils import ClassifierTags
 
 from fastml import _checks, _estimator, _training
 from fastml._parallel import check_n_jobs, spans
@@ -64,6 +65,20 @@ class Learner(BaseEstimator, ABC):
     def _advice(self) -> str | None:
         """What to tell the user when `max_iter` ends a fit."""
 
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. Options such as ``structure__ends`` also reach the default chain."""
+        nested = any(name.startswith("structure__") for name in params)
+        if nested and params.get("structure", self.structure) is None:
+            params["structure"] = Chain()
+        return super().set_params(**params)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.target_tags.required = True
+        if getattr(self.structure, "classifies", False):
+            tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags()
+        return tags
+
     @_estimator.atomic
     def fit(
         self, X: Any, y: Any, lengths: Any = None, *, allowed: Any = None, validation: Any = None
@@ -73,8 +88,8 @@ class Learner(BaseEstimator, ABC):
         Parameters
         ----------
         X : list of sequences, or a matrix of shape (n_tokens, n_features)
-            A sequence is an array or sparse matrix with a row for each token, or a list with a
-            dict or a list of strings for each token.
+            A sequence is an array, sparse matrix or data frame with a row for each token, or a
+            list with a dict or a list of strings for each token.
         y : list of lists of labels, or labels of shape (n_tokens,)
             For a CRF, a label may be None (unknown) or a set of candidates.
         lengths : array of int, optional
@@ -168,10 +183,11 @@ class Learner(BaseEstimator, ABC):
     ) -> dict[Any, list[tuple[str, float]]]:
         """For each label, the `n` features that speak most for it, with their weights.
 
-        The columns of a matrix are called x0, x1, ... unless `feature_names` are given.
+        Columns without names are called x0, x1, ... unless `feature_names` are given.
         """
         coef, n = self.coef_, _checks.integer("n", n)
-        names = self.vocabulary_ if feature_names is None else feature_names
+        known = self.vocabulary_ or self._fitted_space().columns
+        names = known if feature_names is None else feature_names
         names = [f"x{j}" for j in range(coef.shape[1])] if names is None else list(names)
         if len(names) != coef.shape[1]:
             raise ValueError(f"got {len(names)} feature_names for {coef.shape[1]} features")

@@ -124,7 +124,7 @@ class ChainLikelihood:
         if everything is None:
             few = space.single or n_features * n_labels <= _FEW_PAIRS
             everything = few and space.vocabulary is None and not pairs.min_freq
-        counts, squares = _moments(tokens.rows, *tokens.matrix.shape)
+        counts, squares = _moments(tokens.rows, len(self.batch.gold), n_features)
         if everything:
             _checks.fits_in_memory("a weight for every pair", 160.0 * n_features * n_labels)
             self.features = _Features(tokens.rows, n_features, None, n_labels)

@@ -1,17 +1,18 @@
-"""Tokens with named features, as dicts or lists of strings, turned into a sparse matrix."""
+"""Tokens with named features, as dicts or lists of strings, turned into sparse rows."""
 
+import functools
 import itertools
 import numbers
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastml import _checks
-from fastml._parallel import spans
+from fastml import _checks, _rows
 from fastml._sequences import position
+from fastml.kernels.rows import SparseRows
+from fastml.kernels.structured.tokens import drop_unknown
 from fastml.structured._vocabulary import Vocabulary, pack
 
 _TOKENS_AT_ONCE = 1024  # whose names are packed together, so that they stay in cache
@@ -24,18 +25,19 @@ _LISTS = (list, tuple, set, frozenset, np.ndarray)
 
 def offsets_of(sizes: Iterable[int]) -> np.ndarray:
     """Where runs of these `sizes` start when they lie end to end, and where the last one stops."""
-    return np.cumsum(np.fromiter(itertools.chain((0,), sizes), np.int64))
+    return np.fromiter(itertools.accumulate(sizes, initial=0), np.int64)
 
 
 def is_named(tokens: Iterable[Any]) -> bool | None:
     """Whether these tokens hold named features and not numbers; None if they hold nothing."""
     for token in tokens:
-        if isinstance(token, (str, Mapping)):
-            return True
-        if not isinstance(token, Iterable):
-            return False
+        if type(token) is not list:
+            if isinstance(token, (str, *_MAPPINGS)):
+                return True
+            if not isinstance(token, Iterable):
+                return False
         for item in token:
-            return isinstance(item, str | bytes)
+            return isinstance(item, (str, bytes, tuple, dict))
     return None
 
 
@@ -43,29 +45,61 @@ class _Flattener:
     """Turns dict tokens into lists of names, as CRFsuite does, and keeps their values apart."""
 
     def __init__(self) -> None:
-        self.names: list[str] = []
-        self.values: dict[int, float] = {}  # by position in `names`, where not 1
-        self.vectors: dict[tuple[str, int], list[tuple[int, np.ndarray]]] = defaultdict(list)
+        self.names: list[str] = []  # of the latest few tokens
+        self.n_earlier = 0  # names
+        self.starts = [0]  # of each token's names
+        self.places: list[int] = []  # of the names whose value is not 1
+        self.values: list[Any] = []
+        self.vectors: list[tuple[int, str, np.ndarray]] = []  # token, name and values
 
-    def add(self, token: int, features: Mapping[Any, Any], prefix: str = "") -> None:
+    def flatten(self, tokens: list[Any], offsets: np.ndarray) -> list[str]:
+        """The names of the next `tokens`."""
+        names = self.names = []
+        n_earlier = self.n_earlier = self.starts[-1]
+        try:
+            for token in tokens:
+                if isinstance(token, _MAPPINGS):
+                    self._add(token, "")
+                elif isinstance(token, _LISTS):
+                    names.extend(_in_order(token))
+                else:
+                    raise TypeError(
+                        f"a token must be a dict or a list of strings, got {token!r}. Put a single "
+                        "sequence in a list; fastml.text.TokenFeatures turns words into features"
+                    )
+                self.starts.append(n_earlier + len(names))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"X at {position(offsets, len(self.starts) - 1)}: {error}") from None
+        return names
+
+    def _add(self, features: Mapping[Any, Any], prefix: str) -> None:
         names = self.names
         for key, value in features.items():
-            if isinstance(value, str):
-                names.append(f"{prefix}{key}:{value}")
-            elif isinstance(value, _NUMBERS):
+            if value is False:
+                continue
+            if value is True:
+                names.append(f"{prefix}{key}")
+            elif type(value) is float or (type(value) is not str and isinstance(value, _NUMBERS)):
                 if value:
-                    if value != 1:
-                        self.values[len(names)] = float(value)
+                    if value != 1.0:
+                        self.places.append(self.n_earlier + len(names))
+                        self.values.append(value)
                     names.append(f"{prefix}{key}")
-            elif isinstance(value, Mapping):
-                self.add(token, value, f"{prefix}{key}:")
-            elif isinstance(value, list | tuple | set | frozenset) and is_named([value]):
-                names.extend(f"{prefix}{key}:{item}" for item in _in_order(value))
-            elif isinstance(value, list | tuple | np.ndarray):
-                vector = _checks.floats(f"feature {key!r}", value, 1)
-                self.vectors[f"{prefix}{key}", len(vector)].append((token, vector))
-            elif value is not None and value != set():
+            elif isinstance(value, str):
+                names.append(f"{prefix}{key}:{value}")
+            elif isinstance(value, _MAPPINGS):
+                self._add(value, f"{prefix}{key}:")
+            elif isinstance(value, _LISTS):
+                self._add_several(f"{prefix}{key}", value)
+            elif value is not None:
                 raise TypeError(f"feature {key!r} has a value of type {type(value).__name__}")
+
+    def _add_several(self, name: str, items: Any) -> None:
+        if isinstance(items, set | frozenset) or (len(items) and isinstance(items[0], str)):
+            self.names.extend(f"{name}:{item}" for item in _in_order(items))
+        else:
+            vector = _checks.floats(f"feature {name!r}", items, 1)
+            self.vectors.append((len(self.starts) - 1, name, vector))
 
 
 def _in_order(names: Any) -> Any:
@@ -73,68 +107,78 @@ def _in_order(names: Any) -> Any:
     return sorted(names) if isinstance(names, set | frozenset) else names
 
 
-def _flatten(tokens: list[Any], offsets: np.ndarray) -> tuple[_Flattener, np.ndarray]:
-    entries, stops = _Flattener(), [0]
-    for t, token in enumerate(tokens):
+def encode(
+    tokens: list[Any], offsets: np.ndarray, vocabulary: Vocabulary, grow: bool
+) -> SparseRows:
+    """The rows of tokens that have named features."""
+    entries, parts = _Flattener(), [np.empty(0, np.int32)]
+    plain = set(map(type, tokens)) <= {list, tuple}
+    for first in range(0, len(tokens), _TOKENS_AT_ONCE):
+        groups = tokens[first : first + _TOKENS_AT_ONCE]
+        if not plain:
+            groups = [entries.flatten(groups, offsets)]
         try:
-            if isinstance(token, _MAPPINGS):
-                entries.add(t, token)
-            elif isinstance(token, _LISTS):
-                entries.names.extend(_in_order(token))
-            else:
-                raise TypeError(
-                    f"a token must be a dict or a list of strings, got {token!r}; "
-                    "fastml.text.TokenFeatures turns words into features"
-                )
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"X at {position(offsets, t)}: {error}") from None
-        stops.append(len(entries.names))
-    return entries, np.array(stops)
-
-
-def encode(tokens: list[Any], offsets: np.ndarray, vocabulary: Vocabulary, grow: bool) -> Any:
-    """The CSR matrix of tokens that have named features."""
-    if plain := set(map(type, tokens)) <= {list, tuple}:
-        entries, starts = _Flattener(), offsets_of(map(len, tokens))
-    else:
-        entries, starts = _flatten(tokens, offsets)
-    columns = np.empty(starts[-1], np.int32)
-    for first, stop in spans(len(tokens), _TOKENS_AT_ONCE):
-        part = slice(starts[first], starts[stop])
-        groups = tokens[first:stop] if plain else [entries.names[part]]
-        try:
-            names = pack(groups, part.stop - part.start)
+            parts.append(vocabulary.numbers(pack(groups, sum(map(len, groups))), grow))
         except TypeError:
+            t = next(t for t in range(first, len(tokens)) if _is_mixed_list(tokens[t]))
             raise TypeError(
-                "a token's list must hold only strings; use a dict for values"
+                f"X at {position(offsets, t)}: a token's list must hold only strings, got "
+                f"{str(tokens[t])[:80]}; use a dict for values"
             ) from None
-        columns[part] = vocabulary.numbers(names, grow)
-    components = [
-        vocabulary.numbers(pack([[f"{key}:{j}" for j in range(size)]], size), grow)
-        for key, size in entries.vectors
-    ]
-
-    given = np.array(list(entries.values.values()))
-    with np.errstate(over="ignore"):
-        single = (given.astype(np.float32) == given).all()
-    values = np.ones(len(columns), np.float32 if single else np.float64)
-    values[list(entries.values)] = given
-    matrix = _known_entries(values, columns, starts, len(vocabulary))
-    for own, found in zip(components, entries.vectors.values(), strict=True):
-        owners, vectors = zip(*found, strict=True)
-        starts = offsets_of(np.bincount(owners, minlength=len(tokens)) * len(own))
-        columns = np.tile(own, len(owners))
-        matrix = matrix + _known_entries(np.concatenate(vectors), columns, starts, len(vocabulary))
-    return matrix
+    columns = np.concatenate(parts)
+    starts = offsets_of(map(len, tokens)) if plain else np.array(entries.starts)
+    values = _values(len(columns), entries)
+    if entries.vectors:
+        values, columns, starts = _with_vectors(values, columns, starts, entries, vocabulary, grow)
+    size = len(columns) if grow else drop_unknown(values, columns, starts)
+    return _rows.trusted_rows(values[:size], columns[:size], starts)
 
 
-def _known_entries(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, size: int) -> Any:
-    """The CSR matrix of `size` columns that leaves out the entries of column -1."""
-    known = columns >= 0
-    if np.count_nonzero(known) < len(known):
-        starts = starts - np.searchsorted(np.flatnonzero(~known), starts)
-        values, columns = values[known], columns[known]
-    return csr(values, columns, starts, size)
+def _is_mixed_list(token: Any) -> bool:
+    return isinstance(token, _LISTS) and not all(isinstance(name, str) for name in token)
+
+
+def _values(size: int, entries: _Flattener) -> np.ndarray:
+    """The value of each name, in float32 if that loses nothing."""
+    values = np.empty(size, np.float32)
+    values.fill(1)
+    if entries.values:
+        given = np.array(entries.values, np.float64)
+        with np.errstate(over="ignore"):
+            if (given.astype(np.float32) != given).any():
+                values = values.astype(np.float64)
+        values[entries.places] = given
+    return values
+
+
+def _with_vectors(
+    values: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    entries: _Flattener,
+    vocabulary: Vocabulary,
+    grow: bool,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """These CSR arrays with each token's vectors after its names."""
+    owners, _, vectors = zip(*entries.vectors, strict=True)
+    sizes = np.bincount(owners, list(map(len, vectors)), len(starts) - 1).astype(np.int64)
+    shifts = np.append(0, np.cumsum(sizes))
+    dtype = np.result_type(values, *{vector.dtype for vector in vectors})
+    all_values = np.empty(len(values) + shifts[-1], dtype)
+    all_columns = np.empty(len(all_values), np.int32)
+    moved = np.arange(len(values)) + np.repeat(shifts[:-1], np.diff(starts))
+    all_values[moved], all_columns[moved] = values, columns
+
+    @functools.cache
+    def components(name: str, size: int) -> np.ndarray:
+        return vocabulary.numbers(pack([[f"{name}:{j}" for j in range(size)]], size), grow)
+
+    stops, n_placed = starts[1:].tolist(), 0
+    for token, name, vector in entries.vectors:
+        place = slice(stops[token] + n_placed, stops[token] + n_placed + len(vector))
+        all_values[place], all_columns[place] = vector, components(name, len(vector))
+        n_placed += len(vector)
+    return all_values, all_columns, starts + shifts
 
 
 def csr(values: np.ndarray, columns: np.ndarray, starts: np.ndarray, size: int) -> Any:

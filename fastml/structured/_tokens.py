@@ -1,5 +1,6 @@
-"""Sequences of tokens, in any form that users give them, as one matrix with a row per token."""
+"""Sequences of tokens, in any form that users give them, as one row for each token."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,11 +10,14 @@ from scipy import sparse
 
 from fastml import _checks, _rows
 from fastml._sequences import offsets_from, position
-from fastml.kernels.rows import Rows
-from fastml.structured._named import encode, is_named, offsets_of
+from fastml.kernels.rows import DenseRows, Rows
+from fastml.kernels.structured.tokens import all_within
+from fastml.structured import _frames
+from fastml.structured._named import csr, encode, is_named, offsets_of
 from fastml.structured._vocabulary import Vocabulary
 
 LARGEST = 1e50  # of a feature, a cost or C, so that no score overflows
+ONE_SEQUENCE = "; put a single sequence in a list of its own"
 _SPARSE_SHARE = 0.3  # of nonzero entries, under which a dense matrix trains faster as a sparse one
 
 
@@ -39,72 +43,128 @@ class SequenceMatrix(Sequence[Any]):
             return [self[i] for i in chosen]
         return self.matrix[self._offsets[chosen] : self._offsets[chosen + 1]]
 
+    def _tokens(self) -> "Tokens":
+        matrix = _matrix("X", self.matrix)
+        offsets = offsets_from(self.lengths, matrix.shape[0])
+        return _checked(Tokens(_rows.rows_of(matrix), matrix.shape[1], offsets, True))
+
+
+class Indicators(SequenceMatrix):
+    """A `SequenceMatrix` of ones in valid places. SciPy is slow, so `matrix` is made on demand."""
+
+    def __init__(
+        self, columns: np.ndarray, starts: np.ndarray, n_features: int, offsets: np.ndarray
+    ) -> None:
+        self._arrays = np.ones(len(columns), np.float32), columns, starts
+        self._n_features, self._offsets = n_features, offsets
+
+    @functools.cached_property
+    def matrix(self) -> Any:
+        return csr(*self._arrays, self._n_features)
+
+    def _tokens(self) -> "Tokens":
+        if "matrix" in vars(self):  # the user may have changed it
+            return super()._tokens()
+        return Tokens(_rows.trusted_rows(*self._arrays), self._n_features, self._offsets, True)
+
 
 class Tokens(NamedTuple):
-    """A float matrix, dense or CSR, with the names of its columns if the input had names."""
+    """Checked features, with a row for each token."""
 
-    matrix: Any
     rows: Rows
+    n_features: int
     offsets: np.ndarray
-    vocabulary: Vocabulary | None
     nested: bool  # whether the input was a list of sequences, not a flat one of tokens
+    vocabulary: Vocabulary | None = None  # of named features
+    columns: _frames.Columns | None = None  # of numeric data frames
 
     def as_sparse(self) -> "Tokens":
-        if sparse.issparse(self.matrix):
+        if not isinstance(self.rows, DenseRows):
             return self
-        matrix = sparse.csr_array(self.matrix)
-        return self._replace(matrix=matrix, rows=_rows.rows_of(matrix))
+        return self._replace(rows=_rows.rows_of(sparse.csr_array(self.rows.values)))
 
     def for_training(self) -> "Tokens":
         """In the form that is quicker to pass over many times."""
-        if sparse.issparse(self.matrix):
+        if not isinstance(self.rows, DenseRows):
             return self
-        sample = self.matrix[:: 1 + len(self.matrix) // 256]
+        sample = self.rows.values[:: 1 + len(self.rows.values) // 256]
         return self.as_sparse() if np.count_nonzero(sample) < _SPARSE_SHARE * sample.size else self
 
 
-def listed(name: str, items: Any) -> list[Any]:
-    """`items` as a list. Text and mappings can be iterated, but are never meant as lists."""
+def listed(name: str, items: Any, hint: str = "") -> list[Any]:
+    """`items` as a list, or a frame's rows. Text and mappings are never meant as lists."""
+    if type(items) is list:
+        return items
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
-        raise TypeError(f"{name} must be a list, got {type(items).__name__}")
-    return items if type(items) is list else list(items)
+        raise TypeError(f"{name} must be a list, got {type(items).__name__}{hint}")
+    return np.asarray(items).tolist() if _frames.is_frame(items) else list(items)
 
 
 def _is_matrix(X: Any) -> bool:
-    return sparse.issparse(X) or getattr(X, "ndim", None) == 2
+    """Whether `X` is a frame, or a table of numbers."""
+    if isinstance(X, np.ndarray):
+        return X.ndim == 2 and X.dtype.kind not in "OU"
+    return type(X) is not list and (sparse.issparse(X) or len(getattr(X, "shape", ())) == 2)
 
 
-def read_tokens(X: Any, lengths: Any, flat: bool, known: Vocabulary | None, grow: bool) -> Tokens:
+def read_tokens(
+    X: Any,
+    lengths: Any,
+    flat: bool,
+    known: Vocabulary | None,
+    columns: _frames.Columns | None,
+    grow: bool,
+) -> Tokens:
     """Check `X`: a list of tokens if it is `flat` or has `lengths`, else a list of sequences.
 
-    Named features that are not `known` are added to a copy if it may `grow`, else dropped.
+    Named features that are not `known` are added to a copy if it may `grow`, else dropped. Frames
+    of numbers must have these `columns`.
     """
-    if isinstance(X, SequenceMatrix):
+    if type(X) is not list and isinstance(X, SequenceMatrix):
         if lengths is not None:
             raise ValueError("lengths goes with a flat matrix, but X is a list of sequences")
-        return _checked(_matrix("X", X.matrix), offsets_from(X.lengths, X.matrix.shape[0]), True)
-    if _is_matrix(X) and getattr(X, "dtype", None) != np.dtype(object):
-        matrix = _matrix("X", X)
-        return _checked(matrix, offsets_from(lengths, matrix.shape[0]), False)
-    nested = not flat and lengths is None
+        return X._tokens()
+    nested = not flat and lengths is None and not _is_matrix(X)
     sequences = listed("X", X) if nested else [X]
-    sequences = [
-        x if type(x) is list or _is_matrix(x) else listed(f"X[{i}]" if nested else "X", x)
-        for i, x in enumerate(sequences)
-    ]
-    offsets = offsets_of(len(x) if type(x) is list else x.shape[0] for x in sequences)
-    if not nested:
-        offsets = offsets_from(lengths, int(offsets[-1]))
-    lists = [x for x in sequences if type(x) in (list, np.ndarray)]
+    if not set(map(type, sequences)) <= {list}:
+        sequences = [_sequence(x, f"X[{i}]" if nested else "X") for i, x in enumerate(sequences)]
+        frames = list(filter(_frames.is_frame, sequences))
+        if known is not None or any(map(_frames.holds_text, frames)):
+            sequences = [_frames.as_dicts(x) if _frames.is_frame(x) else x for x in sequences]
+        else:
+            columns = _frames.shared_columns(frames, columns)
+    lists = [x for x in sequences if type(x) is list]
+    if nested:
+        offsets = offsets_of(map(_size, sequences))
+    else:
+        offsets = offsets_from(lengths, _size(sequences[0]))
     named = is_named(itertools.chain.from_iterable(lists))
-    if named is False or (named is None and not all(type(x) is list for x in sequences)):
-        return _checked(_stack(sequences, nested), offsets, nested)
+    if named is False or (named is None and len(lists) < len(sequences)):
+        matrix = _stack(sequences, nested)
+        return _checked(
+            Tokens(_rows.rows_of(matrix), matrix.shape[1], offsets, nested, None, columns)
+        )
     if len(lists) < len(sequences):
         raise TypeError("X mixes matrices with named features; put vectors in the tokens' dicts")
-    tokens = list(itertools.chain.from_iterable(sequences))
     vocabulary = Vocabulary(known) if grow or known is None else known
-    matrix = encode(tokens, offsets, vocabulary, grow)
-    return _checked(matrix, offsets, nested)._replace(vocabulary=vocabulary)
+    rows = encode(joined(lists), offsets, vocabulary, grow)
+    return _checked(Tokens(rows, len(vocabulary), offsets, nested, vocabulary))
+
+
+def joined(lists: list[Any]) -> list[Any]:
+    """The items of these lists or tuples, end to end."""
+    items: list[Any] = []
+    for own in lists:
+        items += own
+    return items
+
+
+def _size(sequence: Any) -> int:
+    return len(sequence) if isinstance(sequence, list) else sequence.shape[0]
+
+
+def _sequence(x: Any, name: str) -> Any:
+    return x if _is_matrix(x) else listed(name, x, "" if name == "X" else ONE_SEQUENCE)
 
 
 def _matrix(name: str, X: Any) -> Any:
@@ -119,8 +179,9 @@ def _stack(sequences: list[Any], nested: bool) -> Any:
     parts = {
         i: _matrix(f"X[{i}]" if nested else "X", x)
         for i, x in enumerate(sequences)
-        if sparse.issparse(x) or len(x)
+        if type(x) is not list or x
     }
+    parts = {i: part for i, part in parts.items() if part.shape[0]}
     if not parts:
         return np.empty((0, 0))
     first = next(iter(parts))
@@ -137,17 +198,17 @@ def _stack(sequences: list[Any], nested: bool) -> Any:
     return sparse.vstack(blocks, "csr")
 
 
-def _checked(matrix: Any, offsets: np.ndarray, nested: bool) -> Tokens:
-    rows = _rows.rows_of(matrix)
+def _checked(tokens: Tokens) -> Tokens:
+    rows = tokens.rows
     values = rows.values.ravel()
-    if values.size and not -LARGEST <= float(values.min()) <= float(values.max()) <= LARGEST:
+    if not all_within(values, LARGEST):
         p = int(np.argmin(np.abs(values) <= np.float64(LARGEST)))
-        if sparse.issparse(matrix):
-            token = int(np.searchsorted(matrix.indptr, p, side="right")) - 1
+        if isinstance(rows, DenseRows):
+            token = p // tokens.n_features
         else:
-            token = p // matrix.shape[1]
+            token = int(np.searchsorted(rows.starts, np.uint64(p), side="right")) - 1
         raise ValueError(
-            f"X has the value {values[p]} at {position(offsets, token)}; features must not be NaN "
-            f"or infinity, nor beyond {LARGEST}"
+            f"X has the value {values[p]} at {position(tokens.offsets, token)}; features must not "
+            f"be NaN or infinity, nor beyond {LARGEST}"
         )
-    return Tokens(matrix, rows, offsets, None, nested)
+    return tokens

@@ -27,13 +27,20 @@ def pack(groups: Sequence[Sequence[str]], count: int) -> Strings:
 
 def _scan(text: bytes, count: int) -> tuple[Strings, int]:
     padded = np.frombuffer(text + bytes(1 + PADDING), np.uint8)
-    strings = Strings(padded, *np.empty((3, count), np.int64))
+    return scanned(padded, count)
+
+
+def scanned(padded: np.ndarray, count: int) -> tuple[Strings, int]:
+    """The first `count` strings in read-only bytes that are `padded`, and the bytes they take."""
+    parts = np.empty((3, count), np.int64)
+    strings = Strings(padded, parts[0], parts[1], parts[2])
     return strings, kernels.scan(strings)
 
 
 def pick(strings: Strings, which: Any) -> Strings:
-    """Some of `strings`, in their order."""
-    return Strings(strings.text, *(np.ascontiguousarray(part[which]) for part in strings[1:]))
+    """A run of `strings`, or those at some rising positions."""
+    text, starts, stops, hashes = strings
+    return Strings(text, starts[which], stops[which], hashes[which])
 
 
 def _with_room(array: np.ndarray, size: int) -> np.ndarray:

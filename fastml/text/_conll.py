@@ -95,7 +95,7 @@ def _parse(name: str, lines: list[str]) -> list[Sentence]:
             sentence = []
         line, previous = lines[n], n
         fields = _fields(line, tabs)
-        if len(fields) != len(first) and not line.startswith("# "):
+        if len(fields) == 1 and not line.startswith("# "):
             fields = _fields(line, False)  # a row typed with spaces among rows with tabs
         fits = len(fields) == len(first)
         if line[0] == "#" and (conllu or (not sentence and (not fits or _METADATA.match(line)))):

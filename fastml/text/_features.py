@@ -1,7 +1,7 @@
 """Words to a sparse matrix of features."""
 
 import contextlib
-import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,31 +13,30 @@ from fastml._sequences import position
 from fastml.kernels import text as kernels
 from fastml.kernels.structured.names import Strings
 from fastml.kernels.text import UNKNOWN, PairTable
-from fastml.structured._named import csr, offsets_of
-from fastml.structured._tokens import SequenceMatrix, listed
+from fastml.structured._named import offsets_of
+from fastml.structured._tokens import ONE_SEQUENCE, Indicators, SequenceMatrix, joined, listed
 from fastml.structured._vocabulary import Vocabulary, pack, pick
 from fastml.text._templates import Template, View, default_templates, parse
 
+_ROOMY = 1 << 18  # slots that stay in cache, so that fewer collisions are worth the room
 _BEYOND = ("<s>", "</s>")  # the names of the values BEFORE and AFTER, which precede all others
 
 
 def _columns(X: Any) -> tuple[list[Strings], np.ndarray]:
     """The strings of each column, for all sentences end to end, and the sentences' offsets."""
     sentences = [
-        x if type(x) is list else listed(f"X[{i}], a sentence,", x)
+        x if type(x) is list else listed(f"X[{i}], a sentence,", x, ONE_SEQUENCE)
         for i, x in enumerate(listed("X", X))
     ]
     offsets = offsets_of(map(len, sentences))
     with contextlib.suppress(TypeError):
         return [pack(sentences, offsets[-1])], offsets
-    tokens = list(itertools.chain.from_iterable(sentences))
-    if _all_of(tokens, tuple | list | np.ndarray) and set(map(len, tokens)) == {len(tokens[0])} - {
-        0
-    }:
-        size = len(tokens[0])
+    tokens = joined(sentences)
+    sizes = set(map(len, tokens)) if _all_of(tokens, tuple | list | np.ndarray) else {0}
+    if len(sizes) == 1 and 0 not in sizes:
         with contextlib.suppress(TypeError):
-            cells = pack(tokens, size * len(tokens))
-            return [pick(cells, np.s_[column::size]) for column in range(size)], offsets
+            cells = (list(map(operator.itemgetter(c), tokens)) for c in range(sizes.pop()))
+            return [pack([column], len(tokens)) for column in cells], offsets
 
     def form(token: Any) -> int | None:
         if isinstance(token, tuple | list | np.ndarray) and len(token) and _all_of(token, str):
@@ -61,7 +60,9 @@ class _Pairs:
     def __init__(self, keys: np.ndarray) -> None:
         keys = np.sort(_checks.integers("keys", keys))
         keys = keys[np.append(True, keys[1:] != keys[:-1])]
-        self.table = PairTable(keys, np.full(2 << len(keys).bit_length(), UNKNOWN, np.int32))
+        least = 2 << len(keys).bit_length()
+        n_slots = max(least, min(16 * least, _ROOMY))
+        self.table = PairTable(keys, np.full(n_slots, UNKNOWN, np.int32))
         kernels.index_pairs(self.table)
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
@@ -114,13 +115,16 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         given = default_templates(len(columns)) if given is None else listed("templates", given)
         self._templates = parse(given, len(columns))
         self.templates_ = [" ".join(map(str, atoms)) or "bias" for atoms in self._templates]
+        self._views: dict[int, list[View]] = {}  # of each column
+        for view in dict.fromkeys(atom.view for atoms in self._templates for atom in atoms):
+            self._views.setdefault(view.column, []).append(view)
         self._words: dict[int, Vocabulary] = {}  # of each column
         self._values: dict[View, Vocabulary] = {}  # of each view
         self._value_of: dict[View, np.ndarray] = {}  # a view's value for each word
         self._pairs: dict[Template, _Pairs] = {}  # of all but the last atom, and the last
         numbers = self._numbers(self._viewed(columns, grow=True), offsets, grow=True)
-        n_features = sum(map(self._size, self._templates))
-        self.n_features_out_ = _checks.integer("the features", n_features, 1, 2**31 - 1)
+        self._sizes = list(map(self._size, self._templates))
+        self.n_features_out_ = _checks.integer("the features", sum(self._sizes), 1, 2**31 - 1)
         return self._matrix(numbers, offsets)
 
     def transform(self, X: Any) -> SequenceMatrix:
@@ -137,38 +141,34 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
 
     def _viewed(self, columns: list[Strings], grow: bool) -> dict[View, np.ndarray]:
         """The value of each view at each token. Only new words cost any string work, once each."""
-        views = dict.fromkeys(atom.view for atoms in self._templates for atom in atoms)
         viewed = {}
-        for column in {view.column for view in views}:
-            strings, known, new = (
-                columns[column],
-                self._words.get(column, Vocabulary()),
-                Vocabulary(),
-            )
+        for column, views in self._views.items():
+            strings, known = columns[column], Vocabulary() if grow else self._words[column]
             words = known.numbers(strings)
             unknown = np.flatnonzero(words < 0)
-            words[unknown] = len(known) + new.numbers(pick(strings, unknown), grow=True)
-            spelled = list(new)
-            lowered = list(map(str.lower, spelled))
-            if grow:
-                self._words[column] = new
-            for view in views:
-                if view.column == column:
-                    viewed[view] = self._values_for(view, spelled, lowered, grow).take(words)
+            tables = [] if grow else [self._value_of[view] for view in views]
+            if len(unknown):
+                new = Vocabulary()
+                words[unknown] = len(known) + new.numbers(pick(strings, unknown), grow=True)
+                if grow:
+                    self._words[column] = new
+                tables = self._tables(views, list(new), grow)
+            for view, table in zip(views, tables, strict=True):
+                viewed[view] = table.take(words)
         return viewed
 
-    def _values_for(self, view: View, new: list[str], lowered: list[str], grow: bool) -> np.ndarray:
-        """The value of `view` for each known word, and then for each `new` one."""
-        if grow:
-            self._values[view], self._value_of[view] = Vocabulary(), np.empty(0, np.int32)
-        if not new:
-            return self._value_of[view]
-        found = self._values[view].numbers(pack([view.of(new, lowered)], len(new)), grow)
-        found[found != UNKNOWN] += len(_BEYOND)
-        if grow:
-            self._value_of[view] = found
-            return found
-        return np.concatenate((self._value_of[view], found))
+    def _tables(self, views: list[View], new: list[str], grow: bool) -> list[np.ndarray]:
+        """The value of each of `views` for each known word, and then for each `new` one."""
+        tables, lowered = [], pack([list(map(str.lower, new))], len(new))
+        for view in views:
+            if grow:
+                self._values[view] = Vocabulary()
+            found = self._values[view].numbers(view.of(new, lowered), grow)
+            np.add(found, len(_BEYOND), out=found, where=found != UNKNOWN)
+            if grow:
+                self._value_of[view] = found
+            tables.append(found if grow else np.concatenate((self._value_of[view], found)))
+        return tables
 
     def _numbers(
         self, viewed: dict[View, np.ndarray], offsets: np.ndarray, grow: bool
@@ -177,13 +177,17 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
         _checks.fits_in_memory("the features", 12.0 * len(self._templates) * offsets[-1])
         numbers = np.zeros((len(self._templates), offsets[-1]), np.int32)
         last = np.empty(offsets[-1], np.int32)
+        done: dict[Template, np.ndarray] = {}
         for atoms, out in zip(self._templates, numbers, strict=True):
-            for n, atom in enumerate(atoms):
-                kernels.shift_values(viewed[atom.view], offsets, atom.shift, last if n else out)
+            left, n_done = (done[atoms[:-1]], len(atoms) - 1) if atoms[:-1] in done else (out, 0)
+            for n in range(n_done, len(atoms)):
+                view, shift = atoms[n]
+                kernels.shift_values(viewed[view], offsets, shift, last if n else out)
                 if n:
                     if grow:
-                        self._pairs[atoms[: n + 1]] = _Pairs(out.astype(np.int64) << 32 | last)
-                    kernels.find_pairs(self._pairs[atoms[: n + 1]].table, out, last, out)
+                        self._pairs[atoms[: n + 1]] = _Pairs(left.astype(np.int64) << 32 | last)
+                    kernels.find_pairs(self._pairs[atoms[: n + 1]].table, left, last, out)
+            done[atoms] = out
         return numbers
 
     def _size(self, atoms: Template) -> int:
@@ -193,11 +197,12 @@ class TokenFeatures(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None)
 
     def _matrix(self, numbers: np.ndarray, offsets: np.ndarray) -> SequenceMatrix:
         columns, starts = np.empty(numbers.size, np.int32), np.empty(offsets[-1] + 1, np.int64)
-        firsts = offsets_of(map(self._size, self._templates))
+        firsts = _checks.shaped(
+            "the templates' sizes", offsets_of(self._sizes), (len(numbers) + 1,)
+        )
+        _checks.within("the templates' columns", firsts, 0, min(self.n_features_out_, 2**31 - 1))
         kernels.gather_columns(numbers, firsts, columns, starts)
-        ones = np.ones(starts[-1], np.float32)
-        matrix = csr(ones, columns[: len(ones)], starts, self.n_features_out_)
-        return SequenceMatrix(matrix, np.diff(offsets))
+        return Indicators(columns[: starts[-1]], starts, self.n_features_out_, offsets)
 
     def _names(self, atoms: Template) -> np.ndarray:
         values = (*_BEYOND, *self._values[atoms[-1].view])

@@ -5,8 +5,14 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from fastml import _checks
+from fastml.kernels import text as kernels
+from fastml.kernels.structured.names import Strings
+from fastml.structured._vocabulary import pack, scanned
+
 _ATOM = re.compile(r"(word|lower|shape|(?:prefix|suffix)[1-9]\d?)\[([+-]?\d{1,4})(?:,(\d{1,4}))?\]")
-_REPEATS = re.compile(r"(.)(?=\1)", re.DOTALL)
 
 _WORDS = (
     "bias",
@@ -29,17 +35,19 @@ class View(NamedTuple):
     name: str
     column: int
 
-    def of(self, words: list[str], lowered: list[str]) -> list[str]:
+    def of(self, words: list[str], lowered: Strings) -> Strings:
         """The property of each of `words`, which are also given in lower case."""
         if self.name in ("word", "lower"):
-            return words if self.name == "word" else lowered
+            return pack([words], len(words)) if self.name == "word" else lowered
         if self.name == "shape":
-            kinds = [word.translate(_KINDS) for word in words]
-            shapes = {kind: _REPEATS.sub("", kind) for kind in set(kinds)}
-            return list(map(shapes.__getitem__, kinds))
-        size = int(self.name[len("prefix") :])
-        part = slice(size) if self.name.startswith("prefix") else slice(-size, None)
-        return [word[part] for word in lowered]
+            kinds = [word if word.isascii() else word.translate(_KINDS) for word in words]
+            text, _, stops, _ = pack([kinds], len(words))
+            out = np.empty(len(text), np.uint8)
+            kernels.spell_shapes(text, stops[-1], _BYTE_KINDS, out)
+        else:
+            out, size = np.empty(len(lowered.text), np.uint8), int(self.name[len("prefix") :])
+            kernels.cut_affixes(lowered.text, lowered.stops, size, self.name[0] == "s", out)
+        return scanned(_checks.frozen(out), len(words))[0]
 
 
 class Atom(NamedTuple):
@@ -57,16 +65,18 @@ Template = tuple[Atom, ...]  # a conjunction; the empty one is the bias
 
 
 class _Kinds(dict[int, str]):
-    """X for a capital, x for any other letter or mark, d for a digit; the rest are unchanged."""
+    """X for a capital, x for any other letter or mark, 0 for a digit; the rest are unchanged."""
 
     def __missing__(self, code: int) -> str:
         kind = unicodedata.category(chr(code))
         letter = "X" if kind in ("Lu", "Lt") else "x"
-        self[code] = letter if kind[0] in "LM" else "d" if kind[0] == "N" else chr(code)
+        self[code] = letter if kind[0] in "LM" else "0" if kind[0] == "N" else chr(code)
         return self[code]
 
 
 _KINDS = _Kinds()
+# The kinds of ASCII are looked up by byte, and only here does a digit become the letter d.
+_BYTE_KINDS = np.array([*(ord(_KINDS[c].replace("0", "d")) for c in range(128)), *range(128, 256)])
 
 
 def default_templates(n_columns: int) -> list[str]:

@@ -58,6 +58,7 @@ def test_conllu_keeps_only_words(read):
     ("content", "name", "message"),
     [
         (COLUMNS + "broken NN\n", "a", "line 6: found 2 columns, but line 2 has 3"),
+        ("a\tDT\tO\nNew York\tB-NP\n", "a", "line 2: found 2 columns"),
         (CONLLU + CONLLU, "a", "line 9: expected word number 4"),
         (COLUMNS.replace(" ", ";").replace("\n\n", "\n;;\n"), "a", "';' between its columns"),
         ('"Hi"\t"INTJ"\n', "a", "line 1: every column is quoted"),

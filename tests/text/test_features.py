@@ -9,7 +9,13 @@ import fastml
 from fastml.structured import CRF
 from fastml.text import TokenFeatures
 
-TEMPLATES = ["bias", "prefix2[1]", "word[-2,1]", "lower[0] word[1,1] suffix1[-1]"]
+TEMPLATES = [
+    "bias",
+    "prefix2[1]",
+    "word[-2,1]",
+    "lower[0] word[1,1]",
+    "lower[0] word[1,1] suffix1[-1]",
+]
 
 
 def sentences(seed, n_letters):
@@ -37,8 +43,8 @@ def plain_names(sentence, t):
         "bias",
         f"prefix2[1]={at(1, lambda word, tag: word.lower()[:2])}",
         f"word[-2,1]={at(-2, lambda word, tag: tag)}",
-        f"lower[0]={sentence[t][0].lower()} word[1,1]={at(1, lambda word, tag: tag)} "
-        f"suffix1[-1]={at(-1, lambda word, tag: word.lower()[-1])}",
+        pair := f"lower[0]={sentence[t][0].lower()} word[1,1]={at(1, lambda word, tag: tag)}",
+        f"{pair} suffix1[-1]={at(-1, lambda word, tag: word.lower()[-1])}",
     }
 
 
@@ -70,6 +76,16 @@ def test_shapes_in_any_script():
     X = features.fit_transform([["Ἀθῆναι", "हिन्दी", "東京", "٣٤.٦", "McD-2", "", "<s>"]])
     shapes = [name[9:] for name in features.get_feature_names_out()[X.matrix.indices]]
     assert shapes == ["Xx", "x", "x", "d.d", "XxX-d", "", "<x>"]
+
+
+def test_affixes_and_shapes_count_characters_not_bytes():
+    words = ["Ünï東\U0001f600", "é", "", "a\0\0b", "——§…d1", "ΔΣ", "11"]
+    features = TokenFeatures(["prefix2[0]", "suffix3[0]", "shape[0]"])
+    columns = features.fit_transform([words]).matrix.indices
+    found = [name.partition("=")[2] for name in features.get_feature_names_out()[columns]]
+    assert found[0::3] == [word.lower()[:2] for word in words]
+    assert found[1::3] == [word.lower()[-3:] for word in words]
+    assert found[2::3] == ["Xx\U0001f600", "x", "", "x\0x", "—§…xd", "X", "d"]
 
 
 def test_pipeline_in_a_grid_search():
