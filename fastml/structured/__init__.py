@@ -2,9 +2,8 @@
 
 from fastml.structured._chain import Chain, Multiclass
 from fastml.structured._crf import CRF
-from fastml.structured._learner import Labelling
 from fastml.structured._perceptron import StructuredPerceptron
-from fastml.structured._structure import Structure
+from fastml.structured._structure import Labelling, Structure
 from fastml.structured._svm import StructuredSVM
 from fastml.structured._tokens import SequenceMatrix
 

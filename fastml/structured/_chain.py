@@ -7,9 +7,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from fastml import _checks
+from fastml.chain._alternatives import ranked_paths
 from fastml.chain._decoding import decode, require_possible
 from fastml.chain._problem import Problem, Source, make_chain, watch
 from fastml.chain._scores import Augmented
+from fastml.chain._smoothing import Copy, log_partitions, smooth
 from fastml.kernels import simd
 from fastml.kernels.chain.links import blank_chain, layout
 from fastml.kernels.chain.unary import all_valid
@@ -17,7 +19,7 @@ from fastml.kernels.rows import Rows
 from fastml.kernels.structured.chain import ChainOracle, score_tokens
 from fastml.structured import _labels
 from fastml.structured._likelihood import ChainLikelihood
-from fastml.structured._structure import Data, Pairs
+from fastml.structured._structure import Data, Labelling, Pairs
 from fastml.structured._tokens import LARGEST, Tokens, read_tokens
 from fastml.structured._vocabulary import Vocabulary
 
@@ -249,6 +251,41 @@ class ChainBatch:
         paths, scores = watch(decode, problem, "predict", progress)
         require_possible(problem, scores)
         return paths
+
+    def k_best(
+        self, weights: np.ndarray, k: int, normalise: bool, n_jobs: int | None, progress: bool
+    ) -> list[list[Labelling]]:
+        """Each sequence's best labellings, with scores or, to `normalise`, log-probabilities."""
+        problem = self.problem(weights, n_jobs)
+        paths, scores = watch(ranked_paths, problem, "predict_k_best", progress, k)
+        if normalise:
+            scores = scores - log_partitions(problem)
+        ranks = [self.split(self.space.classes[path].tolist()) for path in paths]
+        return [
+            [Labelling(ranks[r][i], score) for r, score in enumerate(own) if score > -np.inf]
+            for i, own in enumerate(scores.T.tolist())
+        ]
+
+    def marginals(
+        self, weights: np.ndarray, named: bool, n_jobs: int | None, progress: bool
+    ) -> Any:
+        """The probabilities of each token's labels, as rows of arrays or, if `named`, as dicts."""
+        problem, labels = self.problem(weights, n_jobs), self.space.classes.tolist()
+        out = np.empty((self.offsets[-1], len(labels)))
+        sums = watch(smooth, problem, "predict_proba", progress, Copy(out), False)
+        require_possible(problem, sums.log_partitions)
+        if named:
+            return self.split([dict(zip(labels, row, strict=True)) for row in out.tolist()])
+        return self.split(out) if self.tokens.nested else out
+
+    def log_probability(
+        self, weights: np.ndarray, n_jobs: int | None, progress: bool
+    ) -> np.ndarray:
+        """log p(y | x) for each sequence, summed over what is not known of y."""
+        free, fixed = (self.problem(weights, n_jobs, clamped) for clamped in (False, True))
+        totals = watch(log_partitions, free, "log_probability", progress)
+        require_possible(free, totals)
+        return np.minimum(watch(log_partitions, fixed, "log_probability", progress) - totals, 0)
 
     def accuracy(self, outputs: np.ndarray) -> float:
         """The share of labelled tokens whose output is the true label, or one of them."""

@@ -6,9 +6,6 @@ from typing import Any
 import numpy as np
 
 from fastml import _checks, _training
-from fastml.chain._decoding import require_possible
-from fastml.chain._problem import watch
-from fastml.chain._smoothing import Copy, log_partitions, smooth
 from fastml.structured._lbfgs import minimise
 from fastml.structured._learner import Learner, Training
 from fastml.structured._structure import Batch, Data, Pairs, Structure
@@ -69,6 +66,8 @@ class CRF(Learner):
     [['N', 'V']]
     """
 
+    _normalises = True
+
     def __init__(
         self,
         *,
@@ -113,12 +112,7 @@ class CRF(Learner):
         )
         if pairs.all_states and pairs.min_freq:
             raise ValueError("min_freq drops pairs, so it cannot go with all_possible_states=True")
-        if not hasattr(batch, "likelihood"):
-            raise TypeError(
-                f"a CRF needs a partition function, and {self.structure!r} has none; "
-                "use StructuredSVM or StructuredPerceptron"
-            )
-        likelihood = batch.likelihood(pairs, self.n_jobs)
+        likelihood = self._offer(batch, "likelihood")(pairs, self.n_jobs)
         x = np.zeros(len(likelihood.free))
         if earlier is not None:
             x = batch.space.adopt(earlier, self.weights_)[likelihood.free]
@@ -135,26 +129,19 @@ class CRF(Learner):
 
         return Training(steps(), weights)
 
-    def _marginals(self, data: Data) -> tuple[Any, np.ndarray]:
-        batch = self._bind(data)
-        problem = batch.problem(self.weights_, self.n_jobs)
-        out = np.empty((batch.offsets[-1], len(self.classes_)))
-        sums = watch(smooth, problem, "predict_proba", self.progress, Copy(out), False)
-        require_possible(problem, sums.log_partitions)
-        return batch, out
+    def _marginals(self, data: Data, named: bool) -> Any:
+        marginals = self._offer(self._bind(data), "marginals")
+        return marginals(self.weights_, named, self.n_jobs, self.progress)
 
     def predict_proba(self, X: Any, lengths: Any = None, *, allowed: Any = None) -> Any:
         """The marginals (n_tokens, n_labels) of each sequence, or one such array if `X` is flat."""
-        batch, marginals = self._marginals(Data(X, None, lengths, allowed))
-        return batch.split(marginals) if batch.tokens.nested else marginals
+        return self._marginals(Data(X, None, lengths, allowed), named=False)
 
     def predict_marginals(
         self, X: Any, lengths: Any = None, *, allowed: Any = None
     ) -> list[list[dict[Any, float]]]:
         """For each sequence and token, a dict from label to probability."""
-        batch, marginals = self._marginals(Data(X, None, lengths, allowed))
-        labels = self.classes_.tolist()
-        return batch.split([dict(zip(labels, row, strict=True)) for row in marginals.tolist()])
+        return self._marginals(Data(X, None, lengths, allowed), named=True)
 
     def log_probability(
         self, X: Any, y: Any, lengths: Any = None, *, allowed: Any = None
@@ -162,13 +149,5 @@ class CRF(Learner):
         """log p(y | x) for each sequence. Unknown labels (None) and sets are summed over."""
         if y is None:
             raise ValueError("log_probability needs the labels y")
-        batch = self._bind(Data(X, y, lengths, allowed))
-        free, fixed = (batch.problem(self.weights_, self.n_jobs, fix) for fix in (False, True))
-        totals = watch(log_partitions, free, "log_probability", self.progress)
-        require_possible(free, totals)
-        return np.minimum(
-            watch(log_partitions, fixed, "log_probability", self.progress) - totals, 0
-        )
-
-    def _reported(self, problem: Any, scores: np.ndarray) -> np.ndarray:
-        return scores - log_partitions(problem)
+        logs = self._offer(self._bind(Data(X, y, lengths, allowed)), "log_probability")
+        return logs(self.weights_, self.n_jobs, self.progress)

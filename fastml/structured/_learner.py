@@ -11,19 +11,10 @@ from sklearn.utils import ClassifierTags
 
 from fastml import _checks, _estimator, _training
 from fastml._parallel import check_n_jobs, spans
-from fastml.chain._alternatives import ranked_paths
-from fastml.chain._problem import watch
 from fastml.structured._chain import Chain
-from fastml.structured._structure import Batch, Data, Structure
+from fastml.structured._structure import Batch, Data, Labelling, Structure
 
 _SLICE = 2e7  # multiply-adds in one call of a kernel
-
-
-class Labelling(NamedTuple):
-    """One labelling of a sequence. For a CRF, `score` is its log-probability."""
-
-    labels: list[Any]
-    score: float
 
 
 class Training(NamedTuple):
@@ -56,6 +47,7 @@ class Learner(BaseEstimator, ABC):
     progress: bool
     callback: _training.Callback | None
     weights_: np.ndarray
+    _normalises = False  # whether scores are log-probabilities
 
     @abstractmethod
     def _start(self, batch: Batch, earlier: Any) -> Training:
@@ -71,6 +63,23 @@ class Learner(BaseEstimator, ABC):
         if nested and params.get("structure", self.structure) is None:
             params["structure"] = Chain()
         return super().set_params(**params)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Most weights of a text model are zero, so only the others are stored."""
+        state = dict(vars(self))
+        if "weights_" in state:
+            weights = np.asarray(state.pop("weights_"))
+            kept = weights != 0
+            state["_packed_weights"] = len(weights), np.packbits(kept), weights[kept]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "_packed_weights" in state:
+            size, bits, values = self.__dict__.pop("_packed_weights")
+            kept = np.unpackbits(bits)[:size].view(bool)
+            self.weights_ = np.zeros(len(kept))
+            self.weights_[kept] = values
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -150,6 +159,12 @@ class Learner(BaseEstimator, ABC):
         check_n_jobs(self.n_jobs)
         return self.space_.bind(data)
 
+    def _offer(self, batch: Batch, name: str) -> Any:
+        """One of the methods that only some structures have."""
+        if not hasattr(batch, name):
+            raise TypeError(f"this needs a structure that offers {name}, unlike {self.structure!r}")
+        return getattr(batch, name)
+
     def predict(self, X: Any, lengths: Any = None, *, allowed: Any = None) -> Any:
         """The best labels: a list for each sequence, or one array if `X` is flat."""
         batch = self._bind(Data(X, None, lengths, allowed))
@@ -164,19 +179,9 @@ class Learner(BaseEstimator, ABC):
         self, X: Any, k: int, lengths: Any = None, *, allowed: Any = None
     ) -> list[list[Labelling]]:
         """For each sequence its `k` best labellings, best first; fewer if it has fewer."""
-        batch = self._bind(Data(X, None, lengths, allowed))
-        problem = batch.problem(self.weights_, self.n_jobs)
+        k_best = self._offer(self._bind(Data(X, None, lengths, allowed)), "k_best")
         k = _checks.integer("k", k)
-        paths, scores = watch(ranked_paths, problem, "predict_k_best", self.progress, k)
-        scores = self._reported(problem, scores)
-        ranks = [batch.split(self.classes_[path].tolist()) for path in paths]
-        return [
-            [Labelling(ranks[r][i], score) for r, score in enumerate(own) if score > -math.inf]
-            for i, own in enumerate(scores.T.tolist())
-        ]
-
-    def _reported(self, problem: Any, scores: np.ndarray) -> np.ndarray:
-        return scores
+        return k_best(self.weights_, k, self._normalises, self.n_jobs, self.progress)
 
     def top_features(
         self, n: int = 10, feature_names: Any = None

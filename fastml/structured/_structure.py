@@ -28,7 +28,11 @@ class Space(Protocol):
 
 
 class Batch(Protocol):
-    """Checked examples. An output is a run of integers, and the runs lie end to end."""
+    """Checked examples. An output is a run of integers, and the runs lie end to end.
+
+    The perceptron and the SVM need only what is listed here. A batch may also offer `k_best`, and
+    for the CRF `likelihood`, `marginals` and `log_probability`; `ChainBatch` shows their forms.
+    """
 
     space: Any
     offsets: np.ndarray  # of each example's output
@@ -50,6 +54,13 @@ class Batch(Protocol):
 
     def present(self, outputs: np.ndarray) -> Any:
         """`outputs` in the form in which the user gives y."""
+
+
+class Labelling(NamedTuple):
+    """One output for an example. For a CRF, `score` is its log-probability."""
+
+    labels: list[Any]
+    score: float
 
 
 class Pairs(NamedTuple):

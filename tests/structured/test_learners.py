@@ -188,6 +188,13 @@ def test_a_saved_model_predicts_and_resumes_alike(learner, strings, tmp_path):
     np.testing.assert_array_equal(loaded.fit(*strings).weights_, model.fit(*strings).weights_)
 
 
+def test_stored_models_leave_out_weights_of_zero():
+    model = CRF().fit([[[str(k)] for k in range(2000)]], [[k % 40 for k in range(2000)]])
+    stored = pickle.dumps(model)
+    assert len(stored) < model.weights_.nbytes / 5
+    np.testing.assert_array_equal(pickle.loads(stored).weights_, model.weights_)
+
+
 def test_ctrl_c(learner, strings):
     model = learner().fit(*strings)
     stream = clone(model).set_params(max_iter=10**9)
