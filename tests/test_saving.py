@@ -1,7 +1,10 @@
 import json
 import os
 import pickle
+import re
+import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,9 +14,13 @@ from sklearn.feature_extraction import DictVectorizer, text
 from sklearn.pipeline import make_pipeline
 
 import fastml
-from fastml import _saving
+from fastml import _saving, bandits, cluster, hmm, neighbors, structured, svm
 from fastml.bandits import UCB1, Interval
 from fastml.linear import Perceptron
+from fastml.text import TokenFeatures
+from support import run_python
+
+FORMAT_1 = Path(__file__).parent / "format_1"
 
 
 @pytest.fixture
@@ -100,6 +107,87 @@ def test_a_fitted_pipeline(path):
 def test_scikit_learns_transformers(step, X, path):
     expected = sparse.csr_array(step.fit_transform(X))
     assert abs(sparse.csr_array(round_trip(step, path).transform(X)) - expected).max() < 1e-15
+
+
+POINTS = np.random.default_rng(0).normal(size=(60, 3))
+CLASSES = POINTS.argmax(axis=1)
+COUNTS = CLASSES[:, None]
+TAGS = [[str(label) for label in part] for part in np.split(CLASSES, 6)]
+MODELS = [
+    (hmm.CategoricalHMM(2, n_iter=2), "score", COUNTS, None),
+    (hmm.PoissonHMM(2, n_iter=2), "score", COUNTS, None),
+    (hmm.SpectralHMM(2), "score", COUNTS, None),
+    (hmm.GaussianHMM(2, n_iter=2), "score", POINTS, None),
+    (hmm.GMMHMM(2, n_mix=2, n_iter=2), "score", POINTS, None),
+    (cluster.GaussianMixture(2), "predict_proba", POINTS, None),
+    (cluster.KMeans(2), "predict", POINTS, None),
+    (neighbors.NearestNeighbors(), "kneighbors", POINTS, None),
+    (neighbors.KNeighborsClassifier(), "predict_proba", POINTS, CLASSES),
+    (neighbors.KNeighborsRegressor(), "predict", POINTS, CLASSES),
+    (svm.SVC(), "decision_function", POINTS, CLASSES),
+    (svm.LinearSVC(), "decision_function", POINTS, CLASSES),
+    (svm.KernelPerceptron(), "decision_function", POINTS, CLASSES),
+    (Perceptron(average=True), "decision_function", POINTS, CLASSES),
+    (structured.StructuredPerceptron(max_iter=2), "predict", np.split(POINTS, 6), TAGS),
+    (structured.StructuredSVM(max_iter=2), "predict", np.split(POINTS, 6), TAGS),
+    (make_pipeline(TokenFeatures(), structured.CRF(max_iter=2)), "predict", TAGS, TAGS),
+]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("model", "method", "X", "y"), MODELS, ids=[type(case[0]).__name__ for case in MODELS]
+)
+def test_every_model_answers_as_before_and_names_no_private_module(model, method, X, y, path):
+    loaded = round_trip(model.fit(X) if y is None else model.fit(X, y), path)
+    np.testing.assert_equal(getattr(loaded, method)(X), getattr(model, method)(X))
+    with zipfile.ZipFile(path) as archive:
+        assert not re.search(r'"fastml[\w.]*\._[a-z]', archive.read("model.json").decode())
+
+
+def test_a_new_process_finds_the_classes(path):
+    fastml.save(neighbors.NearestNeighbors().fit(POINTS), path)
+    assert run_python(f"import fastml; print(fastml.load({str(path)!r}).n_samples_fit_)") == "60"
+
+
+# The files in FORMAT_1 stand for users' files. Change the code to suit them, never the reverse.
+
+
+def test_agents_of_format_1_go_on_as_they_would_have():
+    for agent, pending, expected in fastml.load(FORMAT_1 / "agents.fastml"):
+        agent.update(pending, 1)
+        for turn, arm in enumerate(expected):
+            choice = agent.choose([1, turn % 3])
+            assert choice.arm == arm
+            agent.update(choice, turn % 5 / 4)
+
+
+def simulate_as_in_format_1(**options):
+    policies = {"UCB1": UCB1(), "Thompson": bandits.Thompson()}
+    arms = bandits.Delayed(bandits.BernoulliArms([0.5, 0.45, 0.3]), delay=2)
+    return bandits.simulate(policies, arms, 500, 3, steps=4, random_state=0, **options)
+
+
+def test_a_checkpoint_of_format_1_resumes_to_the_result_of_format_1(path):
+    shutil.copy(FORMAT_1 / "checkpoint.fastml", path)
+    assert any(t for _, _, _, t, _ in fastml.load(path)["jobs"])
+    resumed, saved = (
+        simulate_as_in_format_1(checkpoint=path),
+        fastml.load(FORMAT_1 / "result.fastml"),
+    )
+    assert str(resumed) == str(saved)
+    for name, result in saved.items():
+        assert result.policy == resumed[name].policy
+        for field in ("regret", "pulls", "rewards", "means", "recommended", "best_arm_rate"):
+            np.testing.assert_array_equal(getattr(result, field), getattr(resumed[name], field))
+
+
+def test_an_hmm_of_format_1_answers_as_it_did():
+    model, stream, X, expected = fastml.load(FORMAT_1 / "hmm.fastml")
+    assert model.score(X) == pytest.approx(expected["score"])
+    np.testing.assert_allclose(model.predict_proba(X), expected["posteriors"], atol=1e-9)
+    np.testing.assert_allclose(stream.extend(X), expected["filtered"], atol=1e-9)
+    assert model.set_params(warm_start=True).fit(X).score(X) >= expected["score"] - 1e-6
 
 
 class Own(UCB1):
