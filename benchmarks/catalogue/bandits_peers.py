@@ -19,18 +19,19 @@ def _ucb1_score(total, n, log_t, generator):
 
 
 def _klucb_score(total, n, log_t, generator):
-    """Bisection from Pinsker's bound to within 1e-6."""
+    """Newton's method from Pinsker's bound, to within about 1e-6."""
     if not n:
         return math.inf
     p, radius = min(max(total / n, 1e-12), 1 - 1e-12), log_t / n
-    low, high = p, min(p + math.sqrt(radius / 2), 1.0)
-    while high - low > 1e-6:
-        q = (low + high) / 2
-        if p * math.log(p / q) + (1 - p) * math.log((1 - p) / (1 - q)) > radius:
-            high = q
-        else:
-            low = q
-    return low
+    entropy = -p * math.log(p) - (1 - p) * math.log(1 - p)
+    q = min(p + math.sqrt(radius / 2), 1 - 1e-9)
+    while q > p:
+        excess = -p * math.log(q) - (1 - p) * math.log(1 - q) - entropy - radius
+        step = max(excess, 0.0) * q * (1 - q) / (q - p)
+        q -= step
+        if step < 1e-3 * (1 - q) * (q - p):  # the next would be about its square
+            break
+    return q
 
 
 def _thompson_score(total, n, log_t, generator):
