@@ -176,6 +176,12 @@ class _Scores(Source):
             raise ValueError("coef_ holds NaN, infinity or a weight so large that scores overflow")
 
 
+def _padded(table: np.ndarray, n_padded: int, fill: float) -> np.ndarray:
+    padded = simd.aligned((len(table), n_padded), fill=fill)
+    padded[:, : table.shape[1]] = table
+    return padded
+
+
 class ChainBatch:
     """Sequences of tokens, with what is known of their labels."""
 
@@ -236,10 +242,12 @@ class ChainBatch:
         costs = 1.0 - np.eye(n_labels) if self.costs is None else self.costs
         sets, keys = self.allowed or (costs[:0], self.gold[:0])
         costs, barred, sets = (
-            np.pad(np.ascontiguousarray(table), ((0, 0), (0, n_padded - n_labels)))
-            for table in (costs, self.space.barred, sets)
+            _padded(table, n_padded, fill)
+            for table, fill in ((costs, 0), (self.space.barred, -np.inf), (sets, 0))
         )
-        scratch = [simd.aligned((n, n_padded), fill=0) for n in (len(barred), longest, longest)]
+        scratch = [
+            simd.aligned((n, n_padded), fill=-np.inf) for n in (len(barred), longest, longest)
+        ]
         given = self.tokens.rows, self.offsets, self.gold, costs, barred, sets, keys
         return ChainOracle(*given, self.space.ends, width, blank_chain(n_labels), *scratch)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels import simd
-from fastml.kernels.chain.links import GRAIN, Chain, set_ends, set_links
+from fastml.kernels.chain.links import BACKWARD, FORWARD, GRAIN, Chain, piece_of, set_ends
 from fastml.kernels.chain.unary import add_looked_up
 from fastml.kernels.chain.viterbi import best_path
 from fastml.kernels.jit import helper, kernel, variant
@@ -43,6 +43,12 @@ def add_tokens(
             rows.add_outer(start + t, marginals[t, k:], width, table, k)
 
 
+@helper
+def _set_link(chain: Chain, source: int, target: int, score: float, width: simd.Width) -> None:
+    chain.links[0, FORWARD, target // len(width), source, target % len(width)] = score
+    chain.links[0, BACKWARD, source // len(width), target, source % len(width)] = score
+
+
 @variant
 class ChainOracle(NamedTuple):
     """The oracle of `fastml.kernels.structured` for chains. Each thread needs its own."""
@@ -51,13 +57,13 @@ class ChainOracle(NamedTuple):
     offsets: np.ndarray
     gold: np.ndarray
     costs: np.ndarray  # (true label, predicted label), padded
-    barred: np.ndarray  # -inf for each forbidden transition, start and end, else 0
+    barred: np.ndarray  # -inf for each forbidden transition, start and end and for padding, else 0
     label_sets: np.ndarray  # padded rows of 0 and -inf
     allowed: np.ndarray  # each token's row of `label_sets`; empty if all are free
     ends: bool  # whether start and end weights are learned
     width: simd.Width
     chain: Chain  # from here on, scratch
-    links: np.ndarray  # like `barred`, with the weights added
+    links: np.ndarray  # what `chain` holds: `barred` plus the weights, of which a step changes few
     unary: np.ndarray
     lattice: np.ndarray
 
@@ -68,12 +74,19 @@ class ChainOracle(NamedTuple):
         unary = self.unary[: stop - start]
         _score_tokens(self.rows, start, table[n_labels + 2 :], self.width, unary)
         add_looked_up(self.label_sets, self.allowed[start:stop], unary)
-        linked = stop - start > 1
-        for j in range(0 if linked else n_labels * n_padded, self.links.size, GRAIN):
-            simd.store(self.links, j, simd.load(w, j, GRAIN) + simd.load(self.barred, j, GRAIN))
+        piece = piece_of(self.width)
+        for source in range(0 if stop - start > 1 else n_labels, n_labels + 2):
+            for k in range(0, n_padded, len(piece)):
+                place = source, k
+                scores = simd.load(table, place, piece) + simd.load(self.barred, place, piece)
+                changed = simd.bits(scores != simd.load(self.links, place, piece))
+                if changed:
+                    simd.store(self.links, place, scores)
+                while changed and source < n_labels:
+                    target = k + simd.trailing_zeros(changed)
+                    changed &= changed - 1
+                    _set_link(self.chain, source, target, self.links[source, target], self.width)
         set_ends(self.chain, self.links[n_labels], self.links[n_labels + 1])
-        if linked:
-            set_links(self.chain, 0, self.links)
 
     def decode(self, i: int, with_loss: bool, y: np.ndarray) -> None:
         lattice = self.lattice[: len(y)]
