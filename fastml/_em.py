@@ -30,6 +30,14 @@ def _steps(learner: Learner, max_iter: int, tol: float, one_by_one: bool) -> Ite
             previous, left = objective, left - 1
 
 
+def try_out(learner: Learner, max_iter: int, tol: float) -> float:
+    """Run EM without keeping a history, and return the last objective."""
+    for step in _steps(learner, max_iter, tol, False):
+        if step.stop:
+            break
+    return step.record["objective"]
+
+
 def best_start(
     start: Callable[[int], Learner],
     n_starts: int,
@@ -46,11 +54,9 @@ def best_start(
         return 0
 
     def trial(index: int) -> float:
-        for step in _steps(start(index), max_iter, tol, False):
-            if step.stop:
-                break
+        objective = try_out(start(index), max_iter, tol)
         bar.advance()
-        return step.record["objective"]
+        return objective
 
     with Progress("Trying starts", n_starts, progress, "start") as bar:
         objectives = map_chunks(trial, range(n_starts), n_jobs)

@@ -140,8 +140,11 @@ class Gaussians:
 
     def raise_to(self, floor: np.ndarray) -> None:
         """Clip eigenvalues in units of the floor: the likeliest matrices that stay above it."""
-        covariances, units = self.components.covariances, np.outer(*[np.sqrt(floor)] * 2)
-        if covariances.shape[1] > 1 and units.all() and np.isfinite(covariances).all():
+        covariances = self.components.covariances
+        if covariances.shape[1] > 1 and floor.all() and np.isfinite(covariances).all():
+            # Below the second bound, rounding in the matrix would swamp the floor.
+            roots = np.sqrt(np.maximum(floor, 1e-12 * np.einsum("kff->kf", covariances)))
+            units = roots[:, None] * roots[:, :, None]
             values, vectors = np.linalg.eigh(covariances / units)
             lift = (vectors * np.maximum(1 - values, 0)[:, None]) @ vectors.swapaxes(1, 2)
             covariances += (lift + lift.swapaxes(1, 2)) / 2 * units

@@ -5,6 +5,7 @@ do not depend on the number of threads and merge results in chunk order, which m
 the same for any `n_jobs`.
 """
 
+import contextlib
 import functools
 import itertools
 import os
@@ -113,8 +114,9 @@ def map_chunks(
 
     helpers = []
     try:
-        for _ in range(n_threads - 1):
-            helpers.append(_pool().submit(work))
+        with contextlib.suppress(RuntimeError):  # no new threads, as once the main one has ended
+            for _ in range(n_threads - 1):
+                helpers.append(_pool().submit(work))
         work()
         for future in helpers:
             if not future.cancel():

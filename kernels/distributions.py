@@ -8,6 +8,7 @@ from fastml.kernels import streams
 from fastml.kernels.jit import kernel
 
 _SUM_TOLERANCE = 1e-5
+_LEAST = 1e-30  # where a sparse prior leaves an entry; at 0 the data could become impossible
 
 
 @kernel(reorder=True)
@@ -41,7 +42,8 @@ def reestimate(counts: np.ndarray, extra: np.ndarray, rows: np.ndarray) -> float
         if total > 0.0:
             for j in range(rows.shape[1]):
                 if rows[i, j] > 0.0:
-                    rows[i, j] = max(counts[i, j] + extra[i, j], 0.0) / total
+                    least = _LEAST if extra[i, j] < 0.0 else 0.0
+                    rows[i, j] = max((counts[i, j] + extra[i, j]) / total, least)
     return log_prior
 
 

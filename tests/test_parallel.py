@@ -61,3 +61,15 @@ def test_a_forked_child_gets_threads_of_its_own():
     os.wait()
     """
     assert run_python(code) == "[0, 1]"
+
+
+def test_a_thread_that_outlives_the_main_one_can_map():
+    code = """
+    import threading
+    from fastml._parallel import map_chunks
+    def late():
+        threading.main_thread().join()
+        print(map_chunks(abs, [-1, -2], 2))
+    threading.Thread(target=late).start()
+    """
+    assert run_python(code) == "[1, 2]"

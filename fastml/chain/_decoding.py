@@ -4,16 +4,38 @@ import numpy as np
 
 from fastml._sequences import position
 from fastml._workspace import scratch
-from fastml.chain._problem import Problem
+from fastml.chain._problem import Problem, Source
 from fastml.kernels.chain.links import BACKWARD, FORWARD, Chain, layout
 from fastml.kernels.chain.viterbi import best_paths
 
 _BLOCKS_AT_ONCE = 4  # Viterbi holds one array of rows where forward-backward holds five
 _LOOK_AHEAD = 256
+_SWAMPING = 2.0**34  # once a running score is this large, it hides the differences between paths
+
+
+class _Centred(Source):
+    """Another source with each step's highest score taken off, which changes no best path."""
+
+    def __init__(self, source: Source, n_states: int) -> None:
+        self.source, self.n_states = source, n_states
+
+    def scores(self, start: int, stop: int, out: np.ndarray) -> None:
+        self.source.scores(start, stop, out)
+        peaks = out[:, : self.n_states].max(axis=1, keepdims=True)
+        out[:, : self.n_states] -= np.where(peaks > -np.inf, peaks, 0.0)
 
 
 def decode(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """The best paths, end to end, and their scores. An impossible sequence scores -inf."""
+    paths, scores = _decode(problem)
+    size = abs(scores.item()) if len(scores) == 1 else np.abs(scores).max(initial=0)
+    if _SWAMPING < size < np.inf:
+        centred = _Centred(problem.source, problem.chain.n_states)
+        paths = _decode(problem._replace(source=centred))[0]
+    return paths, scores
+
+
+def _decode(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     chain, source, offsets = problem[:3]
     n_padded, width = layout(chain.n_states)
     paths, scores = np.empty(offsets[-1], np.int64), np.empty(len(offsets) - 1)

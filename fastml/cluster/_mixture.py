@@ -61,13 +61,19 @@ class _Mixing:
         """Take the parameters that suit each row's `shares`. `centre` is near the data."""
         unit = np.eye(len(centre)) if self.rows > 1 else np.ones((1, len(centre)))
         means, covariances = np.tile(centre, (self.n, 1)), np.tile(unit, (self.n, 1, 1))
-        apart = _gaussians.Gaussians(means, covariances)
         self.gaussians = _gaussians.Gaussians(means, covariances, np.ones((1, self.n)))
 
-        def add(rows: slice, sums: np.ndarray) -> None:
-            apart.add(self.X[rows], shares(rows), sums)
+        def add_up(apart: _gaussians.Gaussians) -> np.ndarray:
+            def add(rows: slice, sums: np.ndarray) -> None:
+                apart.add(self.X[rows], shares(rows), sums)
 
-        self._maximise(_map_rows(self.X, apart, self.n_jobs, add, apart.shape))
+            return _map_rows(self.X, apart, self.n_jobs, add, apart.shape)
+
+        # Moments about a distant centre would cancel, so the means move first.
+        rough = _gaussians.Gaussians(means, np.ones((self.n, 1, len(centre))))
+        prior = _gaussians.flat_prior(self.n, self.n, 1, self.prior.floor)
+        rough.reestimate(add_up(rough), prior, Update(True, False, False, True))
+        self._maximise(add_up(_gaussians.Gaussians(means, covariances)))
 
     def _maximise(self, sums: np.ndarray) -> None:
         gaussians, spherical = self.gaussians, self.kind == "spherical"
@@ -77,7 +83,7 @@ class _Mixing:
         gaussians.reestimate(sums, self.prior, Update(False, True, spherical, True))
         masses = sums[:, MASS, 0] + 10 * np.finfo(float).eps
         gaussians.weights[0] = masses / masses.sum()
-        gaussians.factorise("with this reg_covar, every covariance")
+        gaussians.factorise("raise reg_covar: every covariance")
 
     def iterate(self, most: int, previous: float, tol: float) -> list[Record]:
         gaussians, totals = self.gaussians, []
@@ -124,6 +130,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     weights_, means_, covariances_ : arrays
         These three are the model, and can be assigned.
     precisions_, precisions_cholesky_ : arrays
+        Other forms of `covariances_`. Assigning one sets that.
     converged_, lower_bound_, lower_bounds_, n_iter_, history_, stop_reason_
         The course of the fit.
 
@@ -226,14 +233,9 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the mixture to the rows of `X`. `y` is ignored."""
         kind, (n,) = self._form()
-        max_iter, tol = (
-            _checks.integer("max_iter", self.max_iter, 0),
-            _checks.real("tol", self.tol, 0),
-        )
-        n_init, key = (
-            _checks.integer("n_init", self.n_init),
-            int(_checks.stream_key(self.random_state)),
-        )
+        max_iter = _checks.integer("max_iter", self.max_iter, 0)
+        tol, n_init = _checks.real("tol", self.tol, 0), _checks.integer("n_init", self.n_init)
+        key = int(_checks.stream_key(self.random_state))
         _checks.choice("init_params", self.init_params, _STARTS)
         X = coordinates(features(self, X, reset=True), "X", fitting=True)
         if len(X) < max(n, 2):
@@ -257,11 +259,21 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     def precisions_(self) -> np.ndarray:
         return self._invert(self._parameters(self._fitted())[2])
 
+    @precisions_.setter
+    def precisions_(self, precisions: ArrayLike) -> None:
+        self.covariances_ = self._invert(_checks.floats("precisions_", precisions))
+
     @property
     def precisions_cholesky_(self) -> np.ndarray:
         whiteners = self._fitted().components.whiteners
         upper = whiteners if whiteners.shape[1] == 1 else whiteners.swapaxes(1, 2)
         return _gaussians.compress(upper, *self._form())
+
+    @precisions_cholesky_.setter
+    def precisions_cholesky_(self, factors: ArrayLike) -> None:
+        roots = _checks.floats("precisions_cholesky_", factors)
+        whole = self.covariance_type in ("full", "tied")
+        self.precisions_ = roots @ roots.swapaxes(-1, -2) if whole else roots**2
 
     def _evaluate(
         self, X: Any, read: Callable[[np.ndarray, np.ndarray], np.ndarray], shares: bool
@@ -278,10 +290,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
 
         def work(rows: slice, _: np.ndarray) -> None:
             n_rows = rows.stop - rows.start
-            logs, table = (
-                np.empty((n_rows, 1)),
-                scratch("shares", n_rows * shares, gaussians.weights.size),
-            )
+            logs = np.empty((n_rows, 1))
+            table = scratch("shares", n_rows * shares, gaussians.weights.size)
             gaussians.score(X[rows], logs, table)
             parts[rows.start] = read(logs[:, 0], table.astype(X.dtype) if shares else table)
 

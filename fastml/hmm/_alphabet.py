@@ -16,7 +16,7 @@ RULES = ("auto", "error", "missing")  # for a symbol outside the alphabet
 _SPARSE = 1 << 20  # integers beyond this, and beyond the length of the data, are names
 
 
-def _is_missing(item: Any) -> bool:
+def is_missing(item: Any) -> bool:
     if isinstance(item, float | np.floating):
         return bool(np.isnan(item))
     return item is None or type(item).__name__ == "NAType"
@@ -36,7 +36,7 @@ def distinct(name: str, values: Any) -> list[Any]:
         items = set(_as_items(values))
     except TypeError as error:
         raise TypeError(f"{name} must hold strings or integers: {error}") from None
-    for item in itertools.filterfalse(_is_missing, items):
+    for item in itertools.filterfalse(is_missing, items):
         if isinstance(item, str):
             found.append(str(item))
         elif (
@@ -71,7 +71,7 @@ def numeric(name: str, values: Any) -> np.ndarray | None:
         return values
     if any(isinstance(item, str) or abs(item) > 2**53 for item in distinct(name, values)):
         return None
-    return np.array([np.nan if _is_missing(item) else item for item in _as_items(values)], float)
+    return np.array([np.nan if is_missing(item) else item for item in _as_items(values)], float)
 
 
 def discover(values: Any) -> tuple[Codes | None, int]:
@@ -101,7 +101,7 @@ def _look_up(name: str, values: Any, codes: Codes, size: int, lenient: bool) -> 
         raise TypeError(f"{name} must hold strings or integers: {error}") from None
     if not lenient:
         for step in np.flatnonzero(columns == size).tolist():
-            if not _is_missing(values[step]):
+            if not is_missing(values[step]):
                 raise _unseen(name, step, values[step], size)
     return _checks.within(name, columns, 0, size)
 

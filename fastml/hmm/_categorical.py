@@ -130,7 +130,7 @@ class CategoricalHMM(BaseHMM):
     frozen : collection of str
         Parameters to keep as they are, by name: ``frozen=["transmat_"]``.
     n_init : int or "auto"
-        Starts to try. "auto" is 10, or 1 if any parameter is assigned.
+        Starts to try. "auto" is 10. There is only one if the emissions are assigned.
     warm_start : bool
         Start from the parameters of the last fit.
     n_jobs : int, optional
@@ -226,6 +226,14 @@ class CategoricalHMM(BaseHMM):
 
     def _read(self, X: Any, lengths: ArrayLike | None, parameters: Parameters) -> Observations:
         return self._encode(read_symbols(X, lengths), _count_symbols(parameters))
+
+    def _require_evidence(self, data: Observations) -> None:
+        codes = vars(self).get("_codes")
+        if codes and self.unseen == "auto" and data.values.min() == len(codes):
+            raise ValueError(
+                f"X has none of the model's symbols, such as {next(iter(codes))!r}; "
+                "with unseen='missing' its probability would be 1"
+            )
 
     def _read_to_fit(self, X: Any, lengths: ArrayLike | None, given: Parameters) -> Observations:
         data = read_symbols(X, lengths)

@@ -9,22 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastml import _checks
-from fastml._em import best_start, run_em
+from fastml._em import run_em
 from fastml._estimator import atomic, require_fitted
-from fastml._parallel import check_n_jobs
 from fastml._training import Callback, Record
-from fastml.chain._problem import Problem
-from fastml.hmm import _alphabet, _starts
-from fastml.hmm._baum_welch import BaumWelch
-from fastml.hmm._inference import Inference, pinned
-from fastml.hmm._observations import Observations, read_symbols
-from fastml.hmm._parameters import Markov, Parameters, extra_counts
+from fastml.hmm import _starts
+from fastml.hmm._inference import Inference
+from fastml.hmm._labels import read_labels
+from fastml.hmm._observations import Observations, column_names
+from fastml.hmm._parameters import Parameters
+from fastml.hmm._search import Search
 from fastml.kernels.hmm.em import maximise_emissions
 
 _STARTS = 10
-_TRIAL_ITERATIONS, _TRIAL_GAIN = 100, 1e-5  # a start's trial ends there; the gain is for each step
-_THREADED_CELLS = 500  # a trial over fewer scores is mostly Python, and threads would queue
-_UNCOUNTED = 1e-10  # given to starts and transitions that labelled data never shows
+_CHAIN = ("startprob_", "transmat_")
 
 
 class Monitor(NamedTuple):
@@ -33,6 +30,8 @@ class Monitor(NamedTuple):
     history: list[float]
     iter: int
     converged: bool
+    n_iter: int
+    tol: float
 
 
 class BaseHMM(Inference):
@@ -58,6 +57,10 @@ class BaseHMM(Inference):
         """Store a constructor's `locals()` as they are, as scikit-learn asks."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
+    @property
+    def _locator(self) -> str:
+        return list(self._LETTERS.values())[2]
+
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name in self.__dict__.get("_learned", ()):
@@ -72,6 +75,18 @@ class BaseHMM(Inference):
     def _prepare(self, values: np.ndarray, n_states: int) -> tuple[Parameters, Any]:
         """Emission parameters under which all states are alike, and the prior for the M-step."""
         raise NotImplementedError
+
+    def _for_trials(self, prior: Any, values: np.ndarray) -> Any:
+        """The prior under which starts are compared."""
+        return prior
+
+    def _near(self, values: np.ndarray, known: np.ndarray, alike: Parameters) -> Parameters:
+        """Emission parameters from which to count, when every state is known."""
+        return alike
+
+    def _n_parts(self) -> int:
+        """How many clusters one state may emit."""
+        return 1
 
     def _embed(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A point for each step, to cluster."""
@@ -98,12 +113,14 @@ class BaseHMM(Inference):
             raise ValueError(f"{argument} must be made of the letters {known!r}, got {letters!r}")
         return [name for letter, name in self._LETTERS.items() if letter in letters]
 
-    def _free(self) -> list[str]:
+    def _held(self) -> list[str]:
         names = list(self._LETTERS.values())
         frozen = [self.frozen] if isinstance(self.frozen, str) else self.frozen or ()
-        held = [_checks.choice("frozen", f"{name}".rstrip("_") + "_", names) for name in frozen]
-        free = names if self.params is None else self._names("params", self.params)
-        return [name for name in free if name not in held]
+        return [_checks.choice("frozen", f"{name}".rstrip("_") + "_", names) for name in frozen]
+
+    def _free(self) -> list[str]:
+        letters = "".join(self._LETTERS) if self.params is None else self.params
+        return [name for name in self._names("params", letters) if name not in self._held()]
 
     def _given(self) -> Parameters:
         """The parameters that this fit takes from the model."""
@@ -112,41 +129,42 @@ class BaseHMM(Inference):
         else:
             warm = _checks.flag("warm_start", self.warm_start)
             fresh = [] if warm else self.__dict__.get("_learned", [])
-        names = [name for name in self._LETTERS.values() if name not in fresh]
+        held = self._held()
+        if absent := [name for name in held if name not in self.__dict__]:
+            raise ValueError(f"{absent[0]} is frozen, so assign it before calling fit")
+        names = [name for name in self._LETTERS.values() if name not in fresh or name in held]
         return {name: self.__dict__[name] for name in names if name in self.__dict__}
+
+    def _shape(self, given: Parameters, n_states: int) -> Parameters:
+        """The start and transition tables with zeros that this fit or an earlier one was given."""
+        tables = self.__dict__.get("_shaped", {}) if self.init_params is None else {}
+        tables = {name: table for name, table in tables.items() if len(table) == n_states}
+        tables |= {name: _checks.floats(name, given[name]) for name in _CHAIN if name in given}
+        return {name: table.copy() for name, table in tables.items() if not table.all()}
 
     def _read_states(
         self, states: Any, data: Observations, given: Parameters
     ) -> tuple[np.ndarray | None, int]:
-        """The number of states, and the state at each step with that number for an unknown one."""
+        """The state at each step, with the number of states for an unknown one, and that number."""
         n_states = self.n_components
-        if n_states is None and given:
-            name, value = next(iter(given.items()))
+        if n_states is None and (given or (states is None and "transmat_" in self.__dict__)):
+            name, value = next(iter((given or {"transmat_": vars(self)["transmat_"]}).items()))
             n_states = len(np.atleast_1d(_checks.array(name, value)))
-        if not given:
+        if self._locator not in given:
             self.__dict__.pop("states_", None)
         if states is None:
             return None, _checks.integer("n_components", 1 if n_states is None else n_states)
-        labels = read_symbols(states, None, "states")
-        if len(labels.values) != len(data.values) or (
-            labels.listed and not np.array_equal(labels.offsets, data.offsets)
-        ):
-            raise ValueError("states must have one entry for each step of each sequence in X")
-        values: Any = _alphabet.numeric("states", labels.values)
-        codes = None
-        if values is None:
-            values = [None if label == -1 else label for label in labels.values]
-            names = list(self.__dict__.get("states_", _alphabet.distinct("states", values)))
-            n_states = len(names) if n_states is None else n_states
-            if n_states != len(names):
-                raise ValueError(f"states has {len(names)} names, but the model {n_states} states")
-            codes = _alphabet.codes_of("states", names)
-            self.states_ = _alphabet.names_of(codes)
-        else:
-            values = np.where(values == -1, np.nan, values) if (values == -1).any() else values
-            n_states = int(np.fmax.reduce(values, initial=0)) + 1 if n_states is None else n_states
-        n_states = _checks.integer("n_components", n_states)
-        return _alphabet.encode("states", values, codes, n_states, False), n_states
+        known, n_states, names = read_labels(states, data, n_states, self.__dict__.get("states_"))
+        if names is not None:
+            self.states_ = names
+        return known, n_states
+
+    def _note_columns(self, X: Any, given: Parameters) -> None:
+        if self._locator in given:
+            self._match_columns(X)
+        self.__dict__.pop("feature_names_in_", None)
+        if (names := column_names(X)) is not None:
+            self.feature_names_in_ = np.array(names, object)
 
     def _report(self, n_iter: int, record: Record) -> bool | None:
         print(f"{n_iter:10d} {record['log_likelihood']:18.8f}", file=sys.stderr)
@@ -168,45 +186,20 @@ class BaseHMM(Inference):
         n_iter = _checks.integer("n_iter", self.n_iter)
         tol = _checks.real("tol", self.tol, infinite=True)
         _checks.choice("implementation", self.implementation, (None, "log", "scaling"))
-        given, free, key = self._given(), self._free(), int(_checks.stream_key(self.random_state))
+        given, free = self._given(), self._free()
         data = self._read_to_fit(X, lengths, given)
+        self._note_columns(X, given)
+        self._require_evidence(data)
         known, n = self._read_states(states, data, given)
         _checks.fits_in_memory(f"{n} states", 100 * n * n)
-        alike, prior = self._prepare(data.values, n)
-        counted = known is not None and known.max() < n and self._counting_suffices(data.values)
-        priors = (
-            extra_counts("startprob_prior", self.startprob_prior, 1, n) + counted * _UNCOUNTED,
-            extra_counts("transmat_prior", self.transmat_prior, n, n) + counted * _UNCOUNTED,
-            prior,
-        )
-        searching = not counted and list(self._LETTERS.values())[2] not in given
-
-        def start(index: int, n_jobs: int | None = 1) -> BaumWelch:
-            values = {"startprob_": np.full(n, 1 / n), "transmat_": np.full((n, n), 1 / n), **alike}
-            if searching:
-                rng = np.random.default_rng((key, index))
-                guess = _starts.guess(data, known, n, index, self._embed, rng)
-                values.update(self._estimate(guess, alike, prior, rng), transmat_=guess.transmat)
-            values.update(given)
-            markov = Markov(values, n)
-            emissions = self._EMISSIONS(self, values, n).over(data.values)
-            source = emissions if known is None else pinned(emissions, known, n)
-            problem = Problem(markov.chain, source, data.offsets, check_n_jobs(n_jobs))
-            return BaumWelch(markov, emissions, problem, priors, free)
-
+        self._shaped = self._shape(given, n)
+        search = Search(self, data, known, n, self._shaped | given, free)
+        counted = search.counted
         if isinstance(self.n_init, str) and _checks.choice("n_init", self.n_init, ("auto",)):
-            n_init = 1 if given else _STARTS
+            n_init = _STARTS
         else:
             n_init = _checks.integer("n_init", self.n_init)
-        index = best_start(
-            start,
-            n_init if searching else 1,
-            min(n_iter, _TRIAL_ITERATIONS),
-            max(tol, _TRIAL_GAIN * len(data.values)),
-            self.n_jobs if len(data.values) * n > _THREADED_CELLS else 1,
-            self.progress,
-        )
-        learner, label = start(index, self.n_jobs), type(self).__name__
+        learner, label = search.best(n_init, n_iter, tol), type(self).__name__
         report = self._report if self.verbose else self.callback
         run = run_em(learner, 1 if counted else n_iter, tol, label, self.progress, report)
         assigned = set(given) - set(self.__dict__.get("_learned", ())) - set(free)
@@ -221,4 +214,5 @@ class BaseHMM(Inference):
         """`history_`, `n_iter_` and `stop_reason_`, as hmmlearn has them."""
         require_fitted(self, "history_")
         converged = self.stop_reason_ in ("converged", "counted")
-        return Monitor(self.history_["log_likelihood"].tolist(), self.n_iter_, converged)
+        history = self.history_["log_likelihood"].tolist()
+        return Monitor(history, self.n_iter_, converged, self.n_iter, self.tol)

@@ -20,10 +20,11 @@ from fastml.hmm._gaussian_emissions import (
 )
 from fastml.hmm._observations import Observations, read_rows
 from fastml.hmm._parameters import Parameters, extra_counts, spread
+from fastml.hmm._scales import rounding_variance, typical_variance
 from fastml.hmm._starts import Guess, standardised
 from fastml.kernels.gaussian.components import Prior, Update
 
-_FLOOR = 1e-9  # of a feature's variance over all the data
+_FLOOR = 1e-9  # of a feature's typical variance
 
 
 class _GaussianFamily(BaseHMM):
@@ -83,7 +84,8 @@ class _GaussianFamily(BaseHMM):
             raise ValueError("X has values too large to square; rescale it")
         varies = variance > np.maximum(np.square(1e-14 * mean), 1e-290)
         variance = np.where(varies, variance, np.where(np.abs(mean) > 1e-140, mean**2, 1.0))
-        floor = np.maximum(_FLOOR * variance, _checks.real("min_covar", self.min_covar, 0))
+        least = _checks.real("min_covar", self.min_covar, 0)
+        floor = np.maximum(_FLOOR * typical_variance(values, variance), least)
         variance = np.full(n_features, variance.mean()) if kind == "spherical" else variance
         matrix = np.diag(variance + floor) if rows > 1 else (variance + floor)[None]
         alike = {
@@ -93,6 +95,11 @@ class _GaussianFamily(BaseHMM):
         if len(layout) == 2:
             alike["weights_"] = np.full(layout, 1 / layout[1])
         return alike, self._prior(layout, floor)
+
+    def _for_trials(self, prior: MixturePrior, values: np.ndarray) -> MixturePrior:
+        """A state on tied values must not win by claiming more precision than the data has."""
+        floor = np.maximum(prior.gaussians.floor, rounding_variance(values))
+        return prior._replace(gaussians=prior.gaussians._replace(floor=floor))
 
     def _count_free(self, n_states: int) -> int:
         layout = self._layout(n_states)
@@ -111,7 +118,7 @@ class GaussianHMM(_GaussianFamily):
     covariance_type : {"diag", "spherical", "full", "tied"}
         Independent features, one variance for all of them, a matrix for each state, or one matrix.
     min_covar : float
-        The least variance. It is never under 1e-9 of the feature's variance in the data.
+        The least variance. It is never under 1e-9 of the feature's variance, outliers aside.
     means_prior, means_weight : float or array
         The mean and the number of imaginary observations in each state.
     covars_prior, covars_weight : float or array
@@ -186,6 +193,14 @@ class GaussianHMM(_GaussianFamily):
         weight = max(weight - _gaussians.matrix_rows(kind, n_features), 0)
         scatter = spread("covars_prior", self.covars_prior, *shape)
         return scatter, np.full(1 if kind == "tied" else layout, weight)
+
+    def _near(self, values: np.ndarray, known: np.ndarray, alike: Parameters) -> Parameters:
+        """One of each state's own observations, since moments about a distant mean would cancel."""
+        stride = len(known) // 10_000 + 1
+        states, firsts = np.unique(known[::stride], return_index=True)
+        means, own = alike["means_"].copy(), values[firsts * stride]
+        means[states] = np.where(np.isnan(own), means[states], own)
+        return {"means_": means}
 
     def _counting_suffices(self, values: np.ndarray) -> bool:
         diagonal = _gaussians.matrix_rows(self._kind(), values.shape[1]) == 1
@@ -279,6 +294,9 @@ class GMMHMM(_GaussianFamily):
         if weight[1] is not None:
             weights = factor * spread(*weight, *weight_shape) + offset
         return scatters, weights
+
+    def _n_parts(self) -> int:
+        return self._layout(1)[1]
 
     def _estimate(
         self, guess: Guess, alike: Parameters, prior: Any, rng: np.random.Generator

@@ -11,6 +11,7 @@ from sklearn.exceptions import NotFittedError
 
 from fastml import _checks
 from fastml._distributions import draw_from
+from fastml._estimator import require_fitted
 from fastml._parallel import check_n_jobs
 from fastml.chain._blocks import weigh
 from fastml.chain._decoding import decode, require_possible
@@ -18,7 +19,7 @@ from fastml.chain._filtering import filter_into
 from fastml.chain._problem import Problem, Source, watch
 from fastml.chain._scores import Augmented
 from fastml.chain._smoothing import Copy, log_partitions, smooth
-from fastml.hmm._observations import Observations
+from fastml.hmm._observations import Observations, column_names
 from fastml.hmm._parameters import Emissions, Markov, Parameters
 from fastml.hmm._stream import Forecast, Stream
 
@@ -93,6 +94,14 @@ class Inference(BaseEstimator):
         """The degrees of freedom of the emissions."""
         raise NotImplementedError
 
+    def _require_evidence(self, data: Observations) -> None:
+        """Refuse data whose likelihood would mislead."""
+
+    def _match_columns(self, X: Any) -> None:
+        names = self.__dict__.get("feature_names_in_")
+        if names is not None and (found := column_names(X)) not in (None, list(names)):
+            raise ValueError(f"X has the columns {found}, but the model has {list(names)}")
+
     def _parameters(self) -> Parameters:
         try:
             return {name: self.__dict__[name] for name in self._LETTERS.values()}
@@ -133,6 +142,7 @@ class Inference(BaseEstimator):
     def _pose(self, X: Any, lengths: ArrayLike | None) -> tuple[Problem, Observations]:
         parameters = self._parameters()
         markov, emissions, factors = self._ready(parameters)
+        self._match_columns(X)
         data = self._read(X, lengths, parameters)
         source, n_jobs = emissions.over(data.values), check_n_jobs(self.n_jobs)
         return Problem(markov.chain, source, data.offsets, n_jobs, None, factors), data
@@ -162,7 +172,9 @@ class Inference(BaseEstimator):
 
     def score(self, X: Any, lengths: ArrayLike | None = None) -> float:
         """The log-likelihood of `X`; -inf if it is impossible."""
-        return _total(self._watch(log_partitions, self._pose(X, lengths)[0]))
+        problem, data = self._pose(X, lengths)
+        self._require_evidence(data)
+        return _total(self._watch(log_partitions, problem))
 
     def score_samples(self, X: Any, lengths: ArrayLike | None = None) -> Posteriors:
         """The results of `score` and `predict_proba`, from one pass."""
@@ -231,7 +243,9 @@ class Inference(BaseEstimator):
 
     def get_stationary_distribution(self) -> np.ndarray:
         """The long-run share of each state. If there are several, the one `startprob_` leads to."""
-        markov = self._halves()[0]
+        require_fitted(self, "transmat_")
+        n = len(_checks.array("transmat_", vars(self)["transmat_"], 2))
+        markov = Markov({"startprob_": np.full(n, 1 / max(n, 1)), **vars(self)}, n)
         # Pausing half the time removes periodicity and changes no share.
         power = (markov.transmat + np.eye(len(markov.transmat))) / 2
         for _ in range(1100):

@@ -25,9 +25,11 @@ class Observations(NamedTuple):
         return split(result, self.offsets) if self.listed else result
 
 
-def _observations(values: Any, lengths: ArrayLike | None, parts: Any = None) -> Observations:
+def _observations(
+    values: Any, lengths: ArrayLike | None, parts: Any, name: str = "X"
+) -> Observations:
     if not len(values):
-        raise ValueError("X has no observations")
+        raise ValueError(f"{name} has no observations")
     if parts is not None:
         if lengths is not None:
             raise ValueError("X is a list of sequences, so lengths must be left out")
@@ -39,13 +41,13 @@ def _is_sequence(item: Any) -> bool:
     return isinstance(item, _LISTS) or getattr(item, "ndim", 0) > 0
 
 
-def _items(X: Any) -> Any:
+def _items(X: Any, name: str = "X") -> Any:
     """The items of `X` if they are all sequences, else None."""
     nested = isinstance(X, _LISTS) or (getattr(X, "ndim", 0) == 1 and X.dtype == object)
     if not (nested and len(X) and _is_sequence(next(iter(X)))):
         return None
     if not all(map(_is_sequence, X)):
-        raise ValueError("X mixes sequences with single observations")
+        raise ValueError(f"{name} mixes sequences with single values")
     return list(X)
 
 
@@ -63,12 +65,20 @@ def _are_rows(items: list[Any], lengths: ArrayLike | None, n_features: int | Non
         return False
     if lengths is not None or size == 1 or n_features is not None:
         return n_features != 1 or size == 1 or lengths is not None
-    if not isinstance(items[0], _LISTS):
+    if not isinstance(items[0], _LISTS) or size > len(items):
         raise ValueError(
             f"X could be {len(items)} sequences of {size} steps or one sequence with {size} "
             "features; give each sequence the shape (steps, 1), or pass one 2-D array"
         )
     return True
+
+
+def column_names(X: Any) -> list[str] | None:
+    """The names of the columns of a data frame, or of the first in a list, if they are strings."""
+    columns = getattr(X[0] if isinstance(X, list) and X else X, "columns", None)
+    if columns is None or not all(isinstance(column, str) for column in columns):
+        return None
+    return list(columns)
 
 
 def _matrix(X: Any, lengths: ArrayLike | None, n_features: int | None) -> tuple[np.ndarray, Any]:
@@ -79,6 +89,8 @@ def _matrix(X: Any, lengths: ArrayLike | None, n_features: int | None) -> tuple[
     values = _checks.array("X", X, (1, 2, 3)) if parts is None else _join(parts)
     if values.ndim == 3 and parts is None:
         parts, values = values, values.reshape(-1, values.shape[2])
+    if values.dtype == object and hasattr(X, "fillna") and parts is None:
+        values = X.to_numpy(na_value=np.nan)  # from pandas's own missing value
     if values.dtype.kind not in "fiub":
         values = _checks.floats("X", values)
     return _checks.array("X", values[:, None] if values.ndim == 1 else values, 2), parts
@@ -99,24 +111,28 @@ def read_rows(X: Any, lengths: ArrayLike | None, n_features: int | None) -> Obse
     return data
 
 
+def _are_words(values: list[Any], lengths: ArrayLike | None) -> bool:
+    return lengths is None and any(isinstance(value, str) for value in values)
+
+
 def read_symbols(X: Any, lengths: ArrayLike | None, name: str = "X") -> Observations:
     """`X` as a 1-D array, a list or a string, with one symbol for each step."""
-    parts = _items(X)
+    parts = _items(X, name)
     if parts is None:
         values = X if isinstance(X, (str, *_LISTS)) else _checks.array(name, X, (1, 2))
     elif all(isinstance(part, _LISTS) for part in parts):
         values = list(itertools.chain.from_iterable(parts))
         if values and _is_sequence(values[0]):
             values = _checks.array(name, values)
-        elif len(values) == len(parts) and all(parts):
+        elif len(values) == len(parts) and all(parts) and not _are_words(values, lengths):
             parts = None  # a column, as hmmlearn takes it
     else:
         values = _join(parts)
     if isinstance(values, np.ndarray) and values.ndim > 1:
-        if values.shape[1:] != (1,):
+        if values.shape[1:] != (1,) and not (values.ndim == 2 and len(values) == 1 and not parts):
             raise ValueError(
                 f"{name} must have one symbol for each step, got shape {values.shape}; "
                 f"for a sequence in each row, pass list({name})"
             )
-        values = values[:, 0]
-    return _observations(values, lengths, parts)
+        values = values.reshape(-1)
+    return _observations(values, lengths, parts, name)

@@ -2,7 +2,7 @@
 
 Which start leads to the best fit depends on the process, so they take turns among three kinds:
 clusters of single steps, clusters of windows (for states that last long and differ little), and
-scattered centres with random transitions.
+scattered centres with random transitions. Mixtures mostly join small clusters into states instead.
 """
 
 from collections.abc import Callable
@@ -13,9 +13,11 @@ import numpy as np
 from fastml import _checks
 from fastml.cluster._partition import partition
 from fastml.hmm._observations import Observations
+from fastml.hmm._scales import typical_variance
 from fastml.kernels.chain.links import layout
 
 _SAMPLE_STEPS, _SAMPLE_CELLS, _STRETCHES = 50_000, 1 << 22, 10
+_TRIAL_STEPS, _TRIAL_STRETCHES = 200_000, 100
 _GOLDEN = 0.6180339887  # its multiples spread evenly over [0, 1), however many are taken
 
 
@@ -28,12 +30,28 @@ class Guess(NamedTuple):
 
 
 def standardised(values: np.ndarray) -> np.ndarray:
-    """Columns of mean 0 and variance 1, with 0 for NaN, rounded so that units leave no trace."""
+    """Columns of mean 0 and scale 1, with 0 for NaN, rounded so that units leave no trace."""
     observed = ~np.isnan(values)
     counts = np.maximum(observed.sum(axis=0), 1)
     centred = np.where(observed, values - np.nansum(values, axis=0, dtype=float) / counts, 0)
-    scale = np.sqrt(np.square(centred).sum(axis=0) / counts)
-    return np.round(centred / np.where(scale > 0, scale, 1), 5)
+    scale = np.sqrt(typical_variance(values, np.square(centred).sum(axis=0) / counts))
+    return np.round(np.clip(centred / np.where(scale > 0, scale, 1), -1e100, 1e100), 5)
+
+
+def _stretches(n_steps: int, size: int, count: int) -> np.ndarray:
+    """About `size` of the steps, in `count` evenly spaced rows of consecutive ones."""
+    length = size // count
+    return np.linspace(0, n_steps - length, count).astype(np.int64)[:, None] + np.arange(length)
+
+
+def excerpts(data: Observations) -> Observations:
+    """Enough of `data` to tell good starts from bad ones. Each stretch is a sequence of its own."""
+    if len(data.values) <= 2 * _TRIAL_STEPS:
+        return data
+    steps = _stretches(len(data.values), _TRIAL_STEPS, _TRIAL_STRETCHES)
+    opens = np.diff(np.searchsorted(data.offsets, steps, side="right"), prepend=-1) != 0
+    offsets = np.append(np.flatnonzero(opens), steps.size)
+    return Observations(data.values[steps.ravel()], offsets, False)
 
 
 def _sample(n_steps: int, n_states: int, known: np.ndarray | None) -> np.ndarray:
@@ -41,9 +59,7 @@ def _sample(n_steps: int, n_states: int, known: np.ndarray | None) -> np.ndarray
     size = max(min(_SAMPLE_STEPS, _SAMPLE_CELLS // n_states), 10 * n_states)
     if n_steps <= size:
         return np.arange(n_steps)
-    length = size // _STRETCHES
-    firsts = np.linspace(0, n_steps - length, _STRETCHES).astype(np.int64)
-    steps = (firsts[:, None] + np.arange(length)).ravel()
+    steps = _stretches(n_steps, size, _STRETCHES).ravel()
     if known is None:
         return steps
     labelled = np.flatnonzero(known < n_states)
@@ -61,10 +77,65 @@ def _cluster(points: np.ndarray, n_states: int, index: int, rng: np.random.Gener
     return np.repeat(partition(profiles, n_states, 20, key), window)[: len(points)]
 
 
+def _cluster_parts(
+    points: np.ndarray, n_states: int, n_parts: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Find `n_parts` clusters for each state, and join those with like neighbours in time."""
+    n = n_states * n_parts
+    parts = partition(points, n, 20, _checks.stream_key(rng))
+    pairs = _count_pairs(parts, n)
+    profiles = np.sqrt(np.hstack((pairs, pairs.T)) / np.maximum(pairs.sum(axis=1), 1)[:, None])
+    return partition(profiles, n_states, 20, _checks.stream_key(rng))[parts]
+
+
+def _count_pairs(labels: np.ndarray, n: int) -> np.ndarray:
+    return np.bincount(labels[:-1] * n + labels[1:], minlength=n * n).reshape(n, n)
+
+
+def _in_time_order(
+    labels: np.ndarray, steps: np.ndarray, offsets: np.ndarray, n_states: int
+) -> np.ndarray:
+    """Number the states in the order they tend to come, which suits left-to-right models."""
+    sequence = np.searchsorted(offsets, steps, side="right") - 1
+    times = (steps - offsets[sequence]) / np.diff(offsets)[sequence]
+    sizes = np.maximum(np.bincount(labels, minlength=n_states), 1)
+    return np.argsort(np.argsort(np.bincount(labels, times, n_states) / sizes))[labels]
+
+
+def _in_cycle_order(labels: np.ndarray, n_states: int) -> np.ndarray:
+    """Number the states so that each is the likeliest to follow the one before."""
+    pairs, order = _count_pairs(labels, n_states), [labels[0]]
+    while len(order) < n_states:
+        pairs[:, order[-1]] = -1
+        order.append(pairs[order[-1]].argmax())
+    return np.argsort(order)[labels]
+
+
+def _weights(labels: np.ndarray, n_states: int, rng: np.random.Generator) -> np.ndarray:
+    weights = np.zeros((len(labels), layout(n_states)[0]))
+    weights[:, :n_states] = rng.random((len(labels), n_states)) * (0.01 / n_states)
+    weights[np.arange(len(labels)), labels] += 1
+    return weights
+
+
+def along(
+    data: Observations, path: np.ndarray, n_states: int, cyclic: bool, rng: np.random.Generator
+) -> Guess:
+    """The states of `path`, renumbered for a chain that runs left to right or is `cyclic`."""
+    steps = _sample(len(path), n_states, None)
+    if cyclic:
+        labels = _in_cycle_order(path[steps], n_states)
+    else:
+        labels = _in_time_order(path[steps], steps, data.offsets, n_states)
+    uniform = np.full((n_states, n_states), 1 / n_states)
+    return Guess(data.values[steps], _weights(labels, n_states, rng), uniform)
+
+
 def guess(
     data: Observations,
     known: np.ndarray | None,
     n_states: int,
+    n_parts: int,
     index: int,
     embed: Callable[[np.ndarray, np.random.Generator], np.ndarray],
     rng: np.random.Generator,
@@ -72,17 +143,12 @@ def guess(
     """Start number `index`. `embed` gives each step a point, close to those of similar steps."""
     steps = _sample(len(data.values), n_states, known)
     values = data.values[steps]
-    labels = _cluster(embed(values, rng), n_states, index, rng)
-
-    # Number the states in the order they tend to come, which suits left-to-right models.
-    sequence = np.searchsorted(data.offsets, steps, side="right") - 1
-    times = (steps - data.offsets[sequence]) / np.diff(data.offsets)[sequence]
-    sizes = np.maximum(np.bincount(labels, minlength=n_states), 1)
-    labels = np.argsort(np.argsort(np.bincount(labels, times, n_states) / sizes))[labels]
-
-    weights = np.zeros((len(steps), layout(n_states)[0]))
-    weights[:, :n_states] = rng.random((len(steps), n_states)) * (0.01 / n_states)
-    weights[np.arange(len(steps)), labels] += 1
+    if by_parts := n_parts > 1 and index % 3 != 1 and index > 0:
+        labels = _cluster_parts(embed(values, rng), n_states, n_parts, rng)
+    else:
+        labels = _cluster(embed(values, rng), n_states, index, rng)
+    labels = _in_time_order(labels, steps, data.offsets, n_states)
+    weights = _weights(labels, n_states, rng)
     if known is not None:
         labelled = np.flatnonzero(known[steps] < n_states)
         weights *= 0.1 / len(steps)  # so that a single label outweighs a whole cluster
@@ -90,9 +156,8 @@ def guess(
         labels[labelled] = known[steps][labelled]
 
     transmat = rng.dirichlet(np.ones(n_states), n_states)
-    if index % 3 != 2:
-        pairs = np.bincount(labels[:-1] * n_states + labels[1:], minlength=n_states**2)
-        counts = pairs.reshape(n_states, n_states) + 1 / n_states
+    if index % 3 != 2 or by_parts:
+        counts = _count_pairs(labels, n_states) + 1 / n_states
         counts += transmat * (1 if index % 3 else 0.1 * len(steps) / n_states)
         transmat = counts / counts.sum(axis=1, keepdims=True)
     elif index % 2:

@@ -244,3 +244,14 @@ def test_ctrl_c(call):
     unary, transitions = np.broadcast_to(np.float32(0), (200_000, 1024)), np.zeros((1024, 1024))
     call(unary[:3], transitions)
     assert_interruptible(lambda: call(unary, transitions))
+
+
+@pytest.mark.parametrize("size", [1e20, -1e30])
+def test_one_huge_score_does_not_swamp_the_rest_of_the_path(size):
+    rng = np.random.default_rng(0)
+    unary, transitions = rng.normal(size=(30, 3)), rng.normal(size=(3, 3))
+    unary[2] = 0
+    expected = chain.viterbi(unary, transitions).path
+    unary[2] = size
+    path, score = chain.viterbi(unary, transitions)
+    assert path.tolist() == expected.tolist() and score == size

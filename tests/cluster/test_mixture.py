@@ -69,3 +69,20 @@ def test_duplicates_need_regularisation_and_get_it_by_default():
     assert np.isfinite(GaussianMixture(3, random_state=0).fit(X).score(X))
     with pytest.raises(ValueError, match="reg_covar"):
         GaussianMixture(2, reg_covar=0).fit(X)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_distant_cluster_of_equal_rows(seed):
+    X = np.vstack((np.random.default_rng(seed).normal(size=(300, 2)), np.full((50, 2), 999_999)))
+    model = GaussianMixture(2, random_state=0).fit(X)
+    assert_allclose(model.covariances_[model.weights_.argmin()], 1e-6 * np.eye(2), atol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+def test_a_model_can_be_restored_from_cholesky_factors(kind):
+    X = np.random.default_rng(0).normal(size=(100, 3))
+    fitted = GaussianMixture(2, covariance_type=kind, random_state=0).fit(X)
+    restored = GaussianMixture(2, covariance_type=kind)
+    for name in ("weights_", "means_", "precisions_cholesky_"):
+        setattr(restored, name, getattr(fitted, name))
+    assert_allclose(restored.score_samples(X), fitted.score_samples(X))

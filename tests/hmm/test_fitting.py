@@ -225,3 +225,11 @@ def test_ctrl_c_leaves_the_model_as_it_was():
     X = np.random.default_rng(0).integers(4, size=3_000_000)
     assert_interruptible(lambda: model.set_params(n_iter=10**6).fit(X))
     assert model.transmat_ is before
+
+
+@pytest.mark.parametrize("lengths", [None, [700] * 600 + [0, 30_000]])
+def test_starts_are_tried_on_excerpts_of_long_data(lengths):
+    truth = build("GaussianHMM", "diag", 5)
+    X = truth.sample(450_000, random_state=0)[0]
+    model = build("GaussianHMM", "diag", None, random_state=0, tol=0.1).fit(X, lengths)
+    assert model.score(X, lengths) > truth.score(X, lengths) - 3
