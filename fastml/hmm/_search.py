@@ -18,7 +18,9 @@ from fastml.hmm._observations import Observations
 from fastml.hmm._parameters import Markov, Parameters, extra_counts
 
 _TRIAL_ITERATIONS, _TRIAL_GAIN = 100, 1e-5  # a start's trial ends there; the gain is for each step
-_THREADED_CELLS = 500  # a trial over fewer scores is mostly Python, and threads would queue
+# With fewer scores than these, a trial or the making of its start is mostly Python, on which
+# threads would only queue.
+_THREADED_TRIALS, _THREADED_STARTS = 500, 5000
 _UNCOUNTED = 1e-10  # given to starts and transitions that labelled data never shows
 
 
@@ -95,12 +97,19 @@ class Search:
             # Zeros may forbid a stretch that opens in mid-sequence, and labels may be rare.
             whole = model._shaped or self._known is not None
             data, prior = self._data if whole else _starts.excerpts(self._data), self._trial_prior
+            n_cells = len(data.values) * self._n
+
+            def trial(index: int) -> BaumWelch:
+                return self._learner(self._start(index), data, prior, self._free, 1)
+
+            size = n_cells + sum(np.size(value) for value in self._alike.values())
+            at_once = size < _THREADED_STARTS and n_starts <= 100
             index = best_start(
-                lambda index: self._learner(self._start(index), data, prior, self._free, 1),
+                list(map(trial, range(n_starts))).__getitem__ if at_once else trial,
                 n_starts,
                 min(n_iter, _TRIAL_ITERATIONS),
                 max(tol, _TRIAL_GAIN * len(data.values)),
-                model.n_jobs if len(data.values) * self._n > _THREADED_CELLS else 1,
+                model.n_jobs if n_cells > _THREADED_TRIALS else 1,
                 model.progress,
             )
         return self._learner(self._start(index), self._data, self._prior, self._free, model.n_jobs)
