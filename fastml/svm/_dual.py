@@ -92,16 +92,9 @@ class _Active:
         return violation, n_steps
 
 
-def _extremes(values: np.ndarray) -> tuple[float, float]:
-    """The greatest gradient of a variable that can rise, and the least of one that can fall."""
-    beta, gradient = values[BETA], values[GRADIENT]
-    top = np.where(beta < values[HIGH], gradient, -np.inf).max()
-    return top, np.where(beta > values[LOW], gradient, np.inf).min()
-
-
 def _in_play(values: np.ndarray) -> np.ndarray:
     """Which variables are free or part of a violating pair; the others are likely to stay put."""
-    top, bottom = _extremes(values)
+    top, bottom, _, _ = smo.assess(np.ascontiguousarray(values))
     beta, gradient = values[BETA], values[GRADIENT]
     rising = (beta < values[HIGH]) & (gradient >= bottom)
     return rising | ((beta > values[LOW]) & (gradient <= top))
@@ -110,7 +103,8 @@ def _in_play(values: np.ndarray) -> np.ndarray:
 class Dual:
     """The problem on the `chosen` rows of `X`, which are points of `space`.
 
-    `bounds` is the cost of each point times its label, +1 or -1. `start` is made feasible.
+    `bounds` is the cost of each point times its label, +1 or -1. `start` is made feasible. Once
+    `rounds` has stopped, `intercept` and `duality_gap` go with `beta`.
     """
 
     def __init__(
@@ -123,15 +117,11 @@ class Dual:
         settings: Settings,
     ) -> None:
         self._space, self._X, self._chosen, self._settings = space, X, chosen, settings
-        self._signs = np.sign(bounds)
         low, high = np.minimum(bounds, 0), np.maximum(bounds, 0)
-        self._values = np.array((np.clip(start, low, high), self._signs, low, high))
+        self._values = np.array((start, np.sign(bounds), low, high))
         self.beta, self.n_steps = self._values[BETA], 0
+        smo.make_feasible(self._values)
         if self.beta.any():
-            excess = self.beta.sum()
-            heavier = self.beta * excess > 0
-            if abs(excess) > 1e-13 * np.abs(self.beta).sum():
-                self.beta[heavier] *= max(0, 1 - excess / self.beta[heavier].sum())
             self._catch_up(np.arange(len(chosen)), self.beta)
 
     def _catch_up(self, stale: np.ndarray, changes: np.ndarray) -> None:
@@ -171,21 +161,8 @@ class Dual:
             self._values[:, playing] = active.values
             del active  # so that two caches never exist at once
             self._catch_up(np.flatnonzero(~playing), self.beta - before)
-            top, bottom = _extremes(self._values)
+            top, bottom, self.intercept, self.duality_gap = smo.assess(self._values)
             stop = "converged" if top - bottom <= tol else None
             stuck = self.n_steps == max_steps or np.isnan(top - bottom)
             yield Step({"violation": max(top - bottom, 0.0)}, stop or (LIMIT if stuck else None))
             playing = _in_play(self._values)
-
-    def intercept(self) -> float:
-        """The mean gradient of the free variables, or else the middle of the optimal range."""
-        free = (self.beta > self._values[LOW]) & (self.beta < self._values[HIGH])
-        if free.any():
-            return float(self._values[GRADIENT, free].mean())
-        return sum(_extremes(self._values)) / 2
-
-    def duality_gap(self, intercept: float) -> float:
-        """The primal objective less the dual."""
-        shortfalls = self._signs * (self._values[GRADIENT] - intercept)
-        costs = self._values[HIGH] - self._values[LOW]
-        return float((costs * np.maximum(shortfalls, 0) - np.abs(self.beta) * shortfalls).sum())

@@ -9,12 +9,12 @@ from fastml._coordinates import points_for
 from fastml._estimator import atomic
 from fastml._parallel import check_n_jobs
 from fastml._training import Run, train
-from fastml.kernels.svm.linear import MarginProblem
+from fastml.kernels.svm.linear import MarginProblem, squared_lengths
 from fastml.linear._classifier import LinearClassifier
-from fastml.svm._linear_solvers import CoordinateDescent, Newton, Solver
+from fastml.svm._linear_solvers import Handover
 from fastml.svm._shared import merged, solve_each, weighted_targets
 
-_MAX_NEWTON = 2048  # features
+_ALWAYS_NEWTON, _MAX_NEWTON = 200, 2048  # features
 _ADVICE = "The usual cause is unscaled features or a very large C. Scale X, or raise max_iter."
 
 
@@ -30,6 +30,7 @@ class LinearSVC(LinearClassifier):
     loss : {"squared_hinge", "hinge"}, default "squared_hinge"
     dual : bool or "auto", default "auto"
         True solves by dual coordinate descent; False by Newton's method, up to 2,048 features.
+        "auto" tries the first where the second is costly.
     tol : float, default 1e-4
         Stop once the duality gap is this fraction of the objective.
     C : float, default 1.0
@@ -85,13 +86,21 @@ class LinearSVC(LinearClassifier):
         self.class_weight, self.random_state, self.max_iter = class_weight, random_state, max_iter
         self.warm_start, self.n_jobs, self.progress = warm_start, n_jobs, progress
 
-    def _suits_newton(self, X: Any) -> bool:
-        """Whether factoring a Hessian costs no more than some tens of passes over the data."""
-        n_features = X.shape[1]
+    def _patience(self, X: Any, max_iter: int) -> int:
+        """The iterations of coordinate descent to try before Newton's method takes over.
+
+        Left to choose, they take at most about half as long as Newton's method would.
+        """
+        n_samples, n_features = X.shape
         if isinstance(self.dual, str):
             _checks.choice("dual", self.dual, ("auto",))
-            return n_features <= min(_MAX_NEWTON, max(200, (1000 * X.size) ** (1 / 3)))
-        return not _checks.flag("dual", self.dual) and n_features <= _MAX_NEWTON
+        elif _checks.flag("dual", self.dual):
+            return max_iter
+        if n_features > _MAX_NEWTON:
+            return max_iter
+        if not isinstance(self.dual, str) or n_features <= _ALWAYS_NEWTON:
+            return 0
+        return int(2 * X.size / n_samples + 3 * n_features**3 / max(X.size, 1)) // 200
 
     def _starts(self, shape: tuple[int, int], n_outputs: int, bias: float) -> tuple[Any, Any]:
         """The weights and any multipliers of each output to start from."""
@@ -115,32 +124,30 @@ class LinearSVC(LinearClassifier):
         key = _checks.stream_key(self.random_state)
         check_n_jobs(self.n_jobs)
         X = points_for(self, X, reset=True)
-        n_samples, rows, newton = X.shape[0], _rows.rows_of(X), self._suits_newton(X)
+        n_samples, rows, patience = X.shape[0], _rows.rows_of(X), self._patience(X, max_iter)
         self.classes_, labels, weights, factors = weighted_targets(
             self, y, sample_weight, n_samples
         )
         outputs = range(1, 2) if len(factors) == 2 else range(len(factors))
         _checks.fits_in_memory("the weights", 24 * len(outputs) * X.shape[1])
         starts, earlier = self._starts(X.shape, len(outputs), bias)
-        norms = np.empty(0) if newton else _rows.squared_norms(rows, X.shape)
+        norms = np.empty(n_samples)
+        if patience:
+            squared_lengths(rows, norms)
 
         def solve(output: int, n_jobs: int | None, progress: bool) -> tuple[Any, Any, float, Run]:
             own = labels == outputs[output]
             rest = factors[0] if len(factors) == 2 else 1.0
             costs = weights * (C * np.array((rest, factors[outputs[output]])))[own.view(np.uint8)]
             problem = MarginProblem(rows, bias, 2.0 * own - 1, costs, squared)
-            solver: Solver
             alphas = np.zeros(n_samples)
             if earlier[output] is not None:
                 alphas[: len(earlier[output])] = earlier[output][:n_samples]
-            if newton:
-                solver = Newton(problem, X, tol, n_jobs)
-                steps = solver.steps(alphas, starts[output])
-            else:
-                solver = CoordinateDescent(problem, X, tol, n_jobs)
-                steps = solver.steps(alphas, norms, key)
+            solver = Handover(problem, X, tol, n_jobs)
+            steps = solver.steps(alphas, starts[output], norms, key, patience)
             run = train(steps, max_iter, "LinearSVC", progress)
-            return solver.w, solver.alphas if self.warm_start else None, solver.gap, run
+            last = solver.current
+            return last.w, last.alphas if self.warm_start else None, last.gap, run
 
         solved, self._alphas, gaps, runs = zip(
             *solve_each(solve, range(len(outputs)), self, n_samples), strict=True

@@ -1,5 +1,6 @@
 """Two solvers for one binary linear SVM. Both stop on the duality gap."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -52,7 +53,7 @@ class CoordinateDescent(Solver):
         self._judge(shortfalls, self.w)
         while True:
             count = kernels.unsettled(problem, shortfalls, self.alphas, slack, order)
-            budget, dual = 8 * n, self._dual
+            budget, dual, enough = 8 * n, self._dual, 1e-3 * self.gap if epoch else 0.0
             while budget > 0 and count:
                 stop_if_cancelled()
                 budget, epoch = budget - max(count, n // 50), epoch + 1
@@ -61,7 +62,7 @@ class CoordinateDescent(Solver):
                 )
                 slack, dual = 0.3 * worst, dual + rise
                 # The estimate runs about an epoch behind, and misses the examples set aside.
-                if gap <= max(2 * self._tol * dual, 1e-3 * self.gap):
+                if gap <= max(2 * self._tol * dual, enough):
                     break
             shortfalls = 1 - self._margins(self.w)
             yield self._judge(shortfalls, self.w)
@@ -104,10 +105,10 @@ class Newton(Solver):
         for damping in 10.0 ** np.arange(-14, 8, 3):  # rounding can leave it short of definite
             system = self._hessian.copy()
             np.fill_diagonal(system, 1 + diagonal * (1 + damping))
-            *_, direction, failed = lapack.dposv(system.T, descent, overwrite_a=True)
-            if not failed:
-                break
-        return direction
+            # NumPy's LAPACK shares its threads with the products above; SciPy's would fight them.
+            with contextlib.suppress(np.linalg.LinAlgError):
+                return lapack.dpotrs(np.linalg.cholesky(system).T, descent)[0]
+        return descent
 
     def steps(self, alphas: np.ndarray, w: np.ndarray) -> Iterator[Step]:
         problem, n = self._problem, len(self.alphas)
@@ -135,3 +136,25 @@ class Newton(Solver):
                 sharpness = min(3 * sharpness, 1e6)
                 response = Response(self.alphas.copy(), sharpness * problem.costs, limits)
                 respond()
+
+
+class Handover:
+    """Coordinate descent, and then Newton's method from where that got to."""
+
+    def __init__(self, problem: MarginProblem, X: Any, tol: float, n_jobs: int | None) -> None:
+        self._arguments = problem, X, tol, n_jobs
+        self.current: Solver
+
+    def steps(
+        self, alphas: np.ndarray, w: np.ndarray, norms: np.ndarray, key: np.uint64, patience: int
+    ) -> Iterator[Step]:
+        """Descent gets `patience` iterations, or several times as many once it is nearly there."""
+        if patience:
+            self.current = descent = CoordinateDescent(*self._arguments)
+            for n_iter, step in enumerate(descent.steps(alphas, norms, key), 1):
+                yield step
+                if n_iter >= patience * (8 if descent.gap < 0.01 * step.record["objective"] else 1):
+                    break
+            alphas, w = descent.alphas, descent.w
+        self.current = newton = Newton(*self._arguments)
+        yield from newton.steps(alphas, w)

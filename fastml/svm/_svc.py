@@ -16,6 +16,7 @@ from fastml.svm._dual import Dual, Settings
 from fastml.svm._kernel import Geometry, KernelMachine
 from fastml.svm._pairs import Pairs
 from fastml.svm._shared import Targets, merged, solve_each, weighted_targets
+from fastml.svm._small import kernel_matrix, solve_pairs
 from fastml.svm._spaces import MatrixSpace, Space
 
 _FOLDS = 5
@@ -32,12 +33,14 @@ class _Sample(NamedTuple):
     X: Any
     labels: np.ndarray
     costs: np.ndarray
+    matrix: np.ndarray | None = None  # of kernel values, if every pair of classes is small
 
 
 class _Solution(NamedTuple):
     coefficients: np.ndarray  # (n_classes - 1, points), laid out like `dual_coef_`
     intercepts: np.ndarray
     gaps: np.ndarray
+    n_steps: np.ndarray
     runs: list[Run]
 
 
@@ -156,13 +159,21 @@ class SVC(KernelMachine):
 
     def _solve(self, sample: _Sample, start: np.ndarray, settings: Settings) -> _Solution:
         """Train every pair of classes on the points that have a cost."""
-        coefficients, labels = np.zeros_like(start), sample.labels
-        members = [
-            np.flatnonzero((labels == c) & (sample.costs > 0)) for c in range(len(start) + 1)
-        ]
+        coefficients, labels = np.array(start, order="C"), sample.labels
+        classes = np.column_stack((self._pairs.first, self._pairs.second))
+        intercepts, gaps, n_steps = np.zeros((3, len(classes)))
+        left, runs = np.arange(len(classes)), []
+        if sample.matrix is not None:
+            results = solve_pairs(
+                sample.matrix, labels, sample.costs, classes, coefficients, settings
+            )
+            intercepts, gaps, n_steps, first, last = results.T.copy()
+            left = np.flatnonzero(~(last <= settings.tol))
+            violations = np.array([first.max(), last.max(initial=0, where=last <= settings.tol)])
+            runs.append(Run(int(n_steps.max()), {"violation": violations}, "converged"))
 
-        def solve(pair: tuple[Any, Any], n_jobs: int | None, progress: bool) -> tuple[Any, ...]:
-            a, b = pair
+        def solve(pair: int, n_jobs: int | None, progress: bool) -> Run:
+            a, b = classes[pair]
             chosen = np.concatenate((members[a], members[b]))
             in_a = labels[chosen] == a
             places = np.where(in_a, b - 1, a), chosen
@@ -170,12 +181,16 @@ class SVC(KernelMachine):
             own = settings._replace(n_jobs=n_jobs)
             dual = Dual(sample.space, sample.X, chosen, bounds, start[places], own)
             run = train(dual.rounds(), 2 * settings.max_steps + 2, "SVC", progress)
-            coefficients[places], intercept = dual.beta, dual.intercept()
-            return intercept, dual.duality_gap(intercept), run._replace(n_iter=dual.n_steps)
+            coefficients[places], n_steps[pair] = dual.beta, dual.n_steps
+            intercepts[pair], gaps[pair] = dual.intercept, dual.duality_gap
+            return run._replace(n_iter=dual.n_steps)
 
-        pairs = list(zip(self._pairs.first, self._pairs.second, strict=True))
-        intercepts, gaps, runs = zip(*solve_each(solve, pairs, self, len(labels)), strict=True)
-        return _Solution(coefficients, np.array(intercepts), np.array(gaps), list(runs))
+        if len(left):
+            weighted = sample.costs > 0
+            members = [np.flatnonzero((labels == c) & weighted) for c in range(len(start) + 1)]
+            coefficients *= weighted
+            runs += solve_each(solve, left.tolist(), self, len(labels))
+        return _Solution(coefficients, intercepts, gaps, n_steps.astype(np.int64), runs)
 
     def _earlier_coefficients(self, classes: np.ndarray, n_samples: int) -> np.ndarray:
         """Where to start for each row, with the sign that favours the first class of a pair."""
@@ -194,6 +209,7 @@ class SVC(KernelMachine):
         targets = weighted_targets(self, y, sample_weight, X.shape[0])
         C, n_classes = _checks.real("C", self.C, 0, 1e100, strict=True), len(targets.classes)
         earlier = self._earlier_coefficients(targets.classes, X.shape[0])
+        _checks.flag("progress", self.progress)
         self._pairs = Pairs(n_classes)
         settings = self._settings(X.shape[0], len(self._pairs.first))
 
@@ -202,7 +218,10 @@ class SVC(KernelMachine):
         starts = np.flatnonzero(np.diff(point_of, prepend=-1))
         firsts, weights = rows[starts], np.add.reduceat(targets.weights[rows], starts)
         labels, points = targets.labels[firsts], X[firsts]
-        costs = C * weights * targets.class_weights[labels]
+        with np.errstate(over="ignore", under="ignore"):
+            costs = C * weights * targets.class_weights[labels]
+        if not (costs.max() < 1e150 and np.bincount(labels, costs).all()):
+            raise ValueError("C times the weights overflows or vanishes; rescale them")
         geometry, space = None, MatrixSpace(X, firsts)
         sample = _Sample(space, points, labels, costs)
         if self.kernel != "precomputed":
@@ -212,6 +231,8 @@ class SVC(KernelMachine):
             )
             dtype = np.float32 if noise <= settings.tol else np.float64
             sample = sample._replace(space=geometry.space(points, dtype))
+        matrix = kernel_matrix(sample.space, labels, 2**20 * self.cache_size, self.n_jobs)
+        sample = sample._replace(matrix=matrix)
         solution = self._solve(sample, np.add.reduceat(earlier[:, rows], starts, axis=1), settings)
 
         used = np.count_nonzero(solution.coefficients, axis=0) > 0
@@ -232,7 +253,7 @@ class SVC(KernelMachine):
         if _checks.flag("probability", self.probability):
             self._slope = self._calibrate(sample, weights, solution, settings)
         merged(solution.runs).report(self, _ADVICE)
-        self.n_iter_ = np.array([run.n_iter for run in solution.runs])
+        self.n_iter_ = solution.n_steps
         return self
 
     def _calibrate(

@@ -17,10 +17,12 @@ _AHEAD = 4
 
 def _prefetch_entries(rows: Any, i: int) -> None:
     start, stop = rows.span(i)
-    for p in range(np.intp(start) + 24, np.intp(stop) + 8, 16):
-        simd.prefetch(rows.values, p)
-        simd.prefetch(rows.values, p + 8)
-        simd.prefetch(rows.features, p + 8)
+    first, last = np.intp(start) + 24, np.intp(stop)
+    for p in range(first, max(first + 48, last + 8), 48):  # seldom twice, so easy to predict
+        for offset in range(0, 48, 16):
+            simd.prefetch(rows.values, min(p + offset, last))
+            simd.prefetch(rows.values, min(p + offset + 8, last))
+            simd.prefetch(rows.features, min(p + offset + 8, last))
 
 
 @by_type
@@ -52,6 +54,17 @@ class MarginProblem(NamedTuple):
         signed = amount * self.signs[np.uintp(i)]
         self.rows.add(i, signed, w)
         w[-1] += signed * self.bias
+
+
+@kernel(reorder=True)
+def squared_lengths(rows: Rows, out: np.ndarray) -> None:
+    """|x|^2 for each of some rows that repeat no feature, which needs no array of all features."""
+    for i in range(len(out)):
+        start, stop = rows.span(i)
+        total = 0.0
+        for p in range(start, stop):
+            total += np.float64(rows.entry(i, p)[1]) ** 2
+        out[i] = total
 
 
 @kernel
@@ -137,7 +150,7 @@ def descend(
         curvature = norms[i] + problem.bias**2 + ridge
         held = ((alpha == 0.0) & (slope <= 0.0)) | ((alpha == limit) & (slope >= 0.0))
         if not held and slope != 0.0:
-            alphas[i] = min(max(alpha + slope / curvature, 0.0), limit)
+            alphas[i] = min(max(alpha + slope * (1.0 / curvature), 0.0), limit)
             step = alphas[i] - alpha
             problem.add(order[t], step, w)
             worst, rise = max(worst, abs(slope)), rise + step * (slope - 0.5 * step * curvature)

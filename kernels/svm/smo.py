@@ -160,6 +160,56 @@ def _partner(local: np.ndarray, gram: np.ndarray, i: int) -> int:
     return _place_of_largest(best, partner)
 
 
+@helper(inline=False)
+def optimise(local: np.ndarray, gram: np.ndarray, tol: float, max_steps: int) -> int:
+    """Take SMO steps on the `local` variables until the violation is `tol`, and count them."""
+    beta, n_steps, i, j, step = local[BETA], 0, 0, 0, 0.0
+    while True:
+        i, violation = _shift_and_rank(local, gram, i, j, step)
+        if not violation > tol or n_steps == max_steps:
+            return n_steps
+        j = _partner(local, gram, i)
+        curvature = max(gram[i, i] + gram[j, j] - 2.0 * gram[i, j], _FLAT)
+        above, below = local[HIGH, i] - beta[i], beta[j] - local[LOW, j]
+        step = min((local[GRADIENT, i] - local[GRADIENT, j]) / curvature, above, below)
+        beta[i] = local[HIGH, i] if step == above else min(beta[i] + step, local[HIGH, i])
+        beta[j] = local[LOW, j] if step == below else max(beta[j] - step, local[LOW, j])
+        n_steps += 1
+
+
+@kernel
+def make_feasible(variables: np.ndarray) -> None:
+    """Clip beta to its bounds, then scale down whichever sign outweighs the other."""
+    beta, rising, falling = variables[BETA], 0.0, 0.0
+    for i in range(len(beta)):
+        beta[i] = min(max(beta[i], variables[LOW, i]), variables[HIGH, i])
+        rising, falling = rising + max(beta[i], 0.0), falling + max(-beta[i], 0.0)
+    if abs(rising - falling) > 1e-13 * (rising + falling):
+        for i in range(len(beta)):
+            if (beta[i] > 0.0) == (rising > falling):
+                beta[i] *= min(rising, falling) / max(rising, falling)
+
+
+@kernel
+def assess(variables: np.ndarray) -> tuple[float, float, float, float]:
+    """The greatest g that can rise, the least that can fall, the intercept, and the duality gap.
+
+    The intercept is the mean g of the free variables, or else the middle of the optimal range.
+    """
+    beta, g, low, high = variables[BETA], variables[GRADIENT], variables[LOW], variables[HIGH]
+    top, bottom, total, n_free = -np.inf, np.inf, 0.0, 0
+    for i in range(len(beta)):
+        rises, falls = beta[i] < high[i], beta[i] > low[i]
+        top = np.maximum(top, g[i] if rises else -np.inf)
+        bottom = np.minimum(bottom, g[i] if falls else np.inf)
+        total, n_free = total + (g[i] if rises & falls else 0.0), n_free + (rises & falls)
+    intercept, gap = total / n_free if n_free else (top + bottom) / 2, 0.0
+    for i in range(len(beta)):
+        excess = g[i] - intercept
+        gap += max(high[i] * excess, low[i] * excess) - beta[i] * excess
+    return top, bottom, intercept, gap
+
+
 @kernel
 def improve(
     variables: np.ndarray,
@@ -188,19 +238,7 @@ def improve(
         for field in (BETA, GRADIENT, LOW, HIGH):
             local[field, place] = variables[field, members[place]] if members[place] >= 0 else 0.0
 
-    beta, n_steps, i, j, step = local[BETA], 0, 0, 0, 0.0
-    while True:
-        i, violation = _shift_and_rank(local, gram, i, j, step)
-        if not violation > tol or n_steps == max_steps:
-            break
-        j = _partner(local, gram, i)
-        curvature = max(gram[i, i] + gram[j, j] - 2.0 * gram[i, j], _FLAT)
-        above, below = local[HIGH, i] - beta[i], beta[j] - local[LOW, j]
-        step = min((local[GRADIENT, i] - local[GRADIENT, j]) / curvature, above, below)
-        beta[i] = local[HIGH, i] if step == above else min(beta[i] + step, local[HIGH, i])
-        beta[j] = local[LOW, j] if step == below else max(beta[j] - step, local[LOW, j])
-        n_steps += 1
-
+    beta, n_steps = local[BETA], optimise(local, gram, tol, max_steps)
     n_changed = 0
     for place, variable in enumerate(members):
         if variable >= 0 and beta[place] != variables[BETA, variable]:

@@ -74,3 +74,12 @@ def test_the_objective_on_a9a(loss, value):
     X, y, *_ = datasets.a9a()
     model = LinearSVC(loss=loss, fit_intercept=False).fit(X, y)
     assert objective(model, X, y) == pytest.approx(value, rel=1e-4)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_newton_takes_over_where_coordinate_descent_is_slow(loss):
+    X, y = make_classification(600, 300, flip_y=0.3, random_state=0)
+    X = X * np.logspace(0, 3, 300) + 100
+    model, best = (LinearSVC(loss=loss, dual=dual).fit(X, y) for dual in ("auto", False))
+    assert model.stop_reason_ == "converged"
+    assert objective(model, X, y) == pytest.approx(objective(best, X, y), rel=2e-4)

@@ -10,7 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from catalogue import datasets
-from fastml.svm import SVC, KernelPerceptron
+from fastml.svm import SVC, KernelPerceptron, _small
 from support import assert_interruptible
 
 pytestmark = pytest.mark.filterwarnings("ignore:KernelPerceptron did not converge")
@@ -33,6 +33,13 @@ def test_scikit_learn_contract(estimator, check):
     check(estimator)
 
 
+@pytest.fixture(params=["all pairs at once", "pair by pair"])
+def either_solver(request, monkeypatch):
+    if request.param == "pair by pair":
+        monkeypatch.setattr(_small, "_LARGEST", 0)
+
+
+@pytest.mark.usefixtures("either_solver")
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
 @pytest.mark.parametrize("kernel", ["linear", "poly", "rbf", "sigmoid"])
@@ -72,6 +79,7 @@ def test_the_reported_gap_is_the_true_one_and_small(options):
     assert abs(model.dual_coef_.sum()) < 1e-8
 
 
+@pytest.mark.usefixtures("either_solver")
 @pytest.mark.parametrize("kind", [lambda **options: SVC(tol=1e-8, **options), KernelPerceptron])
 def test_a_precomputed_kernel_gives_the_same_model(kind):
     X, y = problem(n_classes=3)
@@ -101,6 +109,7 @@ def test_predict_is_exact_next_to_the_boundary():
     assert_array_equal(model.predict(np.vstack((low, high))), np.repeat([0, 1], 100))
 
 
+@pytest.mark.usefixtures("either_solver")
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_a_warm_start_saves_steps_and_reaches_the_same_model(n_classes):
     X, y = problem(600, n_classes)
@@ -112,6 +121,7 @@ def test_a_warm_start_saves_steps_and_reaches_the_same_model(n_classes):
     assert model.fit(X, y).n_iter_.max() < 10
 
 
+@pytest.mark.usefixtures("either_solver")
 @pytest.mark.parametrize("n_classes", [2, 5])
 def test_probabilities_agree_with_predict_and_are_informative(n_classes):
     X, y = problem(1500, n_classes)
@@ -123,6 +133,16 @@ def test_probabilities_agree_with_predict_and_are_informative(n_classes):
     assert log_loss(y[500:], shares) < 0.65 * np.log(n_classes)
 
 
+def test_small_pairs_that_need_many_steps_are_handed_on(monkeypatch):
+    X, y = problem(n_classes=4)
+    options = {"tol": 1e-7, "probability": True, "random_state": 0}
+    whole = SVC(**options).fit(X, y)
+    monkeypatch.setattr(_small, "_STEPS", int(np.median(whole.n_iter_)))
+    mixed = SVC(**options).fit(X, y)
+    assert_allclose(mixed.predict_proba(X), whole.predict_proba(X), atol=1e-4)
+    assert_allclose(mixed.duality_gap_, 0, atol=1e-4)
+
+
 def test_badly_scaled_features_stop_and_say_why():
     X, y = problem(60)
     y[::3] ^= 1
@@ -131,6 +151,13 @@ def test_badly_scaled_features_stop_and_say_why():
     assert model.stop_reason_ == "max_iter"
     with pytest.raises(ValueError, match="overflow"):
         SVC(kernel="poly", gamma=1, degree=9).fit(X * 1e30, y)
+
+
+@pytest.mark.parametrize(("C", "weight"), [(1e100, 1e300), (1e-300, 1e-300)])
+def test_costs_out_of_range_are_refused(C, weight):
+    X, y = problem()
+    with pytest.raises(ValueError, match="C times the weights"):
+        SVC(C=C).fit(X, y, np.full(len(y), weight))
 
 
 def test_threads_give_identical_results():
