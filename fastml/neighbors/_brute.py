@@ -27,9 +27,20 @@ _BYTE_FEATURES, _BYTE_POINTS = 48, 4096  # from which the byte screen can pay
 _TRIAL = 2 * ROWS  # queries that test the byte screen before a long search
 _INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
+_searches: dict[tuple[Any, ...], Any] = {}
+
+
+def _compiled_search(*arguments: Any) -> Any:
+    """`brute.search` for arguments like these. Numba takes longer to find it than to run it."""
+    metric, points, _, screen, _, queries, *_ = arguments
+    key = type(metric), points.dtype, type(screen), queries.dtype
+    if key not in _searches:
+        _searches[key] = brute.search.compile(tuple(map(numba.typeof, arguments)))
+    return _searches[key]
+
 
 class _Rung:
-    """A screen, with the search compiled for it: finding that anew costs more than a small call."""
+    """A screen, with the search bound to it."""
 
     def __init__(self, fixed: tuple[Any, ...], n_features: int, spare: int) -> None:
         self._fixed, self._n_features, self._spare = fixed, n_features, spare
@@ -43,8 +54,7 @@ class _Rung:
         capacity = 3 * k + (self._spare if radius == math.inf else _SPARE[FLOAT])
         work = np.empty((n_queries, brute.work_width(self._n_features, k, capacity)), _INT32)
         if (compiled := self._compiled.get(queries.dtype)) is None:
-            arguments = *self._fixed, frozen(queries), radius, work, near, who
-            compiled = brute.search.compile(tuple(map(numba.typeof, arguments)))
+            compiled = _compiled_search(*self._fixed, frozen(queries), radius, work, near, who)
             compiled = self._compiled[queries.dtype] = functools.partial(compiled, *self._fixed)
         n_undecided, n_measured = compiled(queries, radius, work, near, who)
         return work[:, 0] == brute.UNDECIDED if n_undecided else None, n_measured

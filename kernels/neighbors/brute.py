@@ -1,9 +1,11 @@
 """Search by screening: shortlist every reference that could be a neighbour, then measure those.
 
-Each query has one int32 row of `work`: its coded row, the k least values seen so far, and then
-the shortlist as (value, index) pairs, whose place the query's image borrows beforehand.
+Each query has one int32 row of `work`: its coded row, the k least values seen so far, room to
+put their indices in order, and then the shortlist as (value, index) pairs, whose place the query's
+image borrows beforehand.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,9 +27,10 @@ _NOTHING = -(2**31)  # a limit under every value
 _shifted = simd.shuffle(range(_STEP - 1, 2 * _STEP - 1))
 
 
+@functools.lru_cache
 def work_width(n_features: int, k: int, capacity: int) -> int:
     """The columns that `work` needs: an odd number of cache lines, so that rows share no sets."""
-    return ((2 * n_features + k + 2 * capacity) // _LINE + 4 | 1) * _LINE
+    return ((2 * n_features + 3 * k + 2 * capacity) // _LINE + 4 | 1) * _LINE
 
 
 @helper
@@ -100,16 +103,32 @@ def _limit(screen: Any, reach: float, error: float, bias: int) -> int:
 
 
 @helper
-def _best_first(pairs: np.ndarray, count: int, kth: int) -> int:
-    """Move the pairs whose value is at most `kth` to the front, and count them."""
-    best = 0
+def _best_first(pairs: np.ndarray, count: int, least: np.ndarray, k: int, best: np.ndarray) -> int:
+    """Move the indices of the `k` `least` values to `best`, in order, and count the pairs left."""
+    taken = best[k:]  # for each rank, by values that tie
+    for rank in range(k):
+        taken[rank] = 0
+    left = 0
     for entry in range(count):
-        if pairs[2 * entry] <= kth:
-            pair = simd.load(pairs, 2 * entry, 2)
-            simd.store(pairs, 2 * entry, simd.load(pairs, 2 * best, 2))
-            simd.store(pairs, 2 * best, pair)
-            best += 1
-    return best
+        value, index = pairs[2 * entry], pairs[2 * entry + 1]
+        if value <= least[k - 1]:
+            below = simd.full(np.int32(0), _STEP)
+            for at in range(0, k, _STEP):
+                below = simd.where(simd.load(least, at, _STEP) < value, below + 1, below)
+            rank = simd.total(below)
+            if rank + taken[rank] < k:
+                best[rank + taken[rank]] = index
+                taken[rank] += 1
+                continue
+        pairs[2 * left], pairs[2 * left + 1] = value, index
+        left += 1
+    return left
+
+
+@helper
+def _prefetch_row(points: np.ndarray, j: int) -> None:
+    for column in range(0, points.shape[1], 64 // points.itemsize):
+        simd.prefetch(points, (j, column))
 
 
 @kernel
@@ -135,14 +154,15 @@ def search(
     errors = simd.scratch(MAX_QUERIES, np.float64)
     k = distances.shape[1] if radius == np.inf else 0
     least_at = (screen.panels.shape[1] + _LINE - 1) // _LINE * _LINE
-    pairs_at = least_at + (k + _LINE - 1) // _LINE * _LINE
+    best_at = least_at + (k + _LINE - 1) // _LINE * _LINE
+    pairs_at = best_at + 2 * k
     for i in range(len(queries)):
         errors[i] = sphere.encode(metric, screen, queries[i], work[i], work[i, pairs_at:])
         limits[i], counts[i] = _NOTHING, UNDECIDED
         if errors[i] < np.inf and magnitude(queries[i]) <= LARGEST:
             reach = sphere.reach(metric, queries[i], longest, radius)
             limits[i], counts[i] = _limit(screen, reach, errors[i], work[i, 0]), 0
-        for at in range(least_at, pairs_at):
+        for at in range(least_at, best_at):
             work[i, at] = FAR
     lists = Shortlists(
         screen, starts, len(points), k, work, least_at, pairs_at, limits, counts, errors
@@ -157,23 +177,28 @@ def search(
         if counts[i] == UNDECIDED:
             n_undecided += 1
             continue
-        left = _prune(pairs, counts[i], limits[i])
-        count = _best_first(pairs, left, work[i, least_at + k - 1]) if 0 < k < left else left
-        worst = radius
-        while count:
-            for entry in range(count):
-                simd.prefetch(points, (pairs[2 * entry + 1], 0))
-            for entry in range(count):
-                j, soon = pairs[2 * entry + 1], pairs[2 * min(entry + 2, count - 1) + 1]
-                for column in range(0, points.shape[1], 64 // points.itemsize):
-                    simd.prefetch(points, (soon, column))
-                distance = metric.distance(query, points[j])
-                if distance <= worst:
-                    worst = ranking.offer(nearest, who, radius, distance, j)
-            n_measured, pairs = n_measured + count, pairs[2 * count :]
-            limit = _limit(screen, sphere.reach(metric, query, longest, worst), errors[i], bias)
-            count = left = _prune(pairs, left - count, limit)
-        ranking.finish(nearest, who, radius)
+        count, worst = _prune(pairs, counts[i], limits[i]), radius
+        if k:
+            best = work[i, best_at:]
+            count = _best_first(pairs, count, work[i, least_at:], k, best)
+            for rank in range(k):
+                simd.prefetch(points, (best[rank], 0))
+            for rank in range(k):
+                _prefetch_row(points, best[min(rank + 2, k - 1)])
+                distance = metric.distance(query, points[best[rank]])
+                ranking.insert(nearest[: rank + 1], who, distance, best[rank])
+            worst = nearest[k - 1]
+            reach = sphere.reach(metric, query, longest, worst)
+            count = _prune(pairs, count, _limit(screen, reach, errors[i], bias))
+        for entry in range(count):
+            _prefetch_row(points, pairs[2 * min(entry + 2, count - 1) + 1])
+            j = pairs[2 * entry + 1]
+            distance = metric.distance(query, points[j])
+            if distance <= worst and k:
+                worst = ranking.insert(nearest, who, distance, j)
+            elif distance <= worst:
+                ranking.offer(nearest, who, radius, distance, j)
+        n_measured += k + count
     return n_undecided, n_measured
 
 

@@ -59,6 +59,15 @@ def _settle(
 
 
 @helper
+def insert(distances: np.ndarray, indices: np.ndarray, distance: float, index: int) -> float:
+    """`offer` for a sorted row, which suits any length if pairs come nearly in order."""
+    last = np.uintp(len(distances) - 1)
+    if _after(distances[last], indices[last], distance, index):
+        _settle(distances, indices, last, distance, index)
+    return distances[last]
+
+
+@helper
 def offer(
     distances: np.ndarray, indices: np.ndarray, radius: float, distance: float, index: int
 ) -> float:
@@ -74,10 +83,7 @@ def offer(
         if _after(distances[0], indices[0], distance, index):
             _sift(distances, indices, size, distance, index)
         return distances[0]
-    last = np.uintp(size - 1)
-    if _after(distances[last], indices[last], distance, index):
-        _settle(distances, indices, last, distance, index)
-    return distances[last]
+    return insert(distances, indices, distance, index)
 
 
 @helper(inline=False)
