@@ -24,6 +24,10 @@ _MAX_CHUNKS = 32  # each has its own sums
 _NO_NORMS = np.empty(0)
 
 
+def _squared_norms(centres: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", centres, centres, dtype=np.float64)
+
+
 class Points:
     """The checked matrix `X`, made ready to be compared with `n_clusters` centres.
 
@@ -39,6 +43,8 @@ class Points:
         self._dense = type(X) is np.ndarray
         cost = (n_clusters + 8) * (X.shape[1] + 8 if self._dense else 8 * X.nnz / n_points + 8)
         step = max(n_points / _MAX_CHUNKS, _CHUNK / cost, 16 * n_clusters)
+        if not self._dense:  # merging a chunk's dense sums must not outweigh its sparse rows
+            step = max(step, min(n_points / 2, 256 * n_clusters * X.shape[1] / cost))
         step = n_points / (2 * math.ceil(n_points / step / 2)) if n_points > step else n_points
         self.chunks = spans(n_points, padded(math.ceil(step), LANES))
         self._slice = padded(math.ceil(_SLICE / cost), LANES)
@@ -79,7 +85,7 @@ class Points:
         return self.X[indices] if self._dense else self.X[indices].toarray(order="C")
 
     def _norms(self, centres: np.ndarray) -> np.ndarray:
-        return _NO_NORMS if self._dense else np.square(centres, dtype=np.float64).sum(axis=1)
+        return _NO_NORMS if self._dense else _squared_norms(centres)
 
     def _screened(self, kernel: Any, centres: np.ndarray, *between: Any, out: np.ndarray) -> Pass:
         screen = self._screen
@@ -133,7 +139,7 @@ def distances(X: Any, centres: np.ndarray, n_jobs: int | None) -> np.ndarray:
     out = np.empty((X.shape[0], len(centres)), X.dtype)
     (k, n_features), lanes = centres.shape, panel_lanes(8)
     if type(X) is not np.ndarray or min(out.shape) < lanes // 2:
-        fixed = _rows.rows_of(X), centres, np.square(centres, dtype=np.float64).sum(axis=1)
+        fixed = _rows.rows_of(X), centres, _squared_norms(centres)
         chunks = spans(len(out), max(16, 2**22 // centres.size))
         map_chunks(lambda span: kernels.all_distances(*fixed, *span, out), chunks, n_jobs)
         return out
