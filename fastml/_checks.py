@@ -42,7 +42,10 @@ def real(
         isinstance(value, bool) or not isinstance(value, numbers.Real)
     ):
         raise TypeError(f"{name} must be a number, got {value!r}")
-    number = float(value)
+    try:
+        number = float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a float") from None
     if math.isnan(number) or (math.isinf(number) and not infinite):
         raise ValueError(f"{name} must be {'a number' if infinite else 'finite'}, got {value}")
     if number < low or (strict and number == low):
