@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from catalogue import datasets, structured_pystruct
-from catalogue.text import CORPORA, token_error, train_crfsuite
+from catalogue.text import CORPORA, token_error, train_crfsuite, ud_english_ewt
 from catalogue.workload import Call, Unavailable, add
 
 _C, _GAP = 0.1, 6.15  # pystruct needs about 100 passes for this gap
@@ -114,6 +114,43 @@ def _predicting(contender, data):
     call = contender(data)
     return Call(partial(call.answer, call.run()))
 
+
+def _dict_features(words):
+    """Strings and flags, in the manner of sklearn-crfsuite's tutorial."""
+    tokens = [
+        {"bias": 1.0, "suffix3": word[-3:], "suffix2": word[-2:], "digit": word.isdigit()}
+        for word in words
+    ]
+    for t, token in enumerate(tokens):
+        for shift in range(max(-t, -1), min(len(words) - t, 2)):
+            word = words[t + shift]
+            token[f"{shift}:lower"] = word.lower()
+            token[f"{shift}:title"], token[f"{shift}:upper"] = word.istitle(), word.isupper()
+    return tokens
+
+
+def _dicts():
+    X_train, y_train, X_test, y_test = ud_english_ewt()
+    return _string_lists(lambda: (X_train[:3000], y_train[:3000], X_test, y_test), _dict_features)
+
+
+def _one_sentence_a_call(data):
+    model = _perceptron(data).run()
+    return Call(lambda: [model.predict([x])[0] for x in data.X_test])
+
+
+for _name, _ours in [
+    ("dicts", partial(_predicting, _perceptron)),
+    ("one_sentence", _one_sentence_a_call),
+]:
+    add(
+        f"structured_predict_{_name}",
+        data=_dicts,
+        ours=_ours,
+        peers={"CRFsuite": partial(_predicting, _crfsuite_perceptron)},
+        error=token_error,
+        slack=0.005,
+    )
 
 for _name, (_read, _, _features, _error) in CORPORA.items():
     _add = partial(add, data=partial(_string_lists, _read, _features), error=_error)

@@ -22,11 +22,13 @@ class LinearClassifier(ClassifierMixin, BaseEstimator):
         rows = _rows.rows_of(X)
         n_outputs = 1 if len(self.classes_) == 2 else len(self.classes_)
         coef = _checks.shaped("coef_", np.asarray(self.coef_), (n_outputs, X.shape[1]))
+        intercept = _checks.shaped("intercept_", np.asarray(self.intercept_), (n_outputs,), ())
         with np.errstate(invalid="ignore", over="ignore"):
-            scores = X @ coef.T + self.intercept_
+            scores = X @ coef.T + intercept
         if not np.isfinite(scores).all():
             _rows.require_finite(rows)
             _checks.finite("coef_", coef)
+            _checks.finite("intercept_", intercept)
             raise ValueError("the scores of X overflow; scale its columns down")
         return scores[:, 0] if n_outputs == 1 else scores
 

@@ -135,3 +135,11 @@ def test_mnist():
     model = Perceptron(average=True, max_iter=10, tol=None).fit(data.X_train, data.y_train)
     assert model.coef_.dtype == np.float32
     assert model.score(data.X_test, data.y_test) >= 0.91
+
+
+@pytest.mark.parametrize("intercept", [np.zeros(3), np.array([np.nan])])
+def test_a_bad_intercept_is_named(intercept):
+    model = Perceptron().fit(np.eye(2), [0, 1])
+    model.intercept_ = intercept
+    with pytest.raises(ValueError, match="intercept_"):
+        model.predict(np.eye(2))
