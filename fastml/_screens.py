@@ -124,7 +124,8 @@ def build_byte_screen(
         screens.widen(block, *corners)
         return corners
 
-    if not 1e-130 < np.ptp(sample, axis=0).max() <= widest:  # saves a pass over the points
+    # The sample's box is smaller than the true one, but often saves a pass over the points.
+    if not 1e-130 < 1.25 * np.ptp(sample, axis=0).max() <= widest:
         return None
     corners = np.concatenate(map_chunks(box, _blocks(points), n_jobs), dtype=np.float64)
     low, sides = corners.min(axis=0), np.ptp(corners, axis=0)

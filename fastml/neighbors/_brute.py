@@ -25,7 +25,7 @@ _THREADED = 2e7  # products worth a second thread
 _SLICE = 1e10  # products between looks at Ctrl-C
 _BYTE_FEATURES, _BYTE_POINTS = 48, 4096  # from which the byte screen can pay
 _TRIAL = 2 * ROWS  # queries that test the byte screen before a long search
-_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+_INT64 = np.dtype(np.int64)
 
 _searches: dict[tuple[Any, ...], Any] = {}
 
@@ -44,20 +44,34 @@ class _Rung:
 
     def __init__(self, fixed: tuple[Any, ...], n_features: int, spare: int) -> None:
         self._fixed, self._n_features, self._spare = fixed, n_features, spare
-        self._compiled: dict[np.dtype, Any] = {}
+        self._idle: dict[tuple[np.dtype, int], tuple[Any, np.ndarray]] = {}
+
+    def _prepare(
+        self, queries: np.ndarray, radius: float, near: np.ndarray, who: np.ndarray
+    ) -> tuple[Any, np.ndarray]:
+        n_queries, k = near.shape
+        capacity = 3 * k + (self._spare if radius == math.inf else _SPARE[FLOAT])
+        work = np.empty((n_queries, brute.work_width(self._n_features, k, capacity)), np.int32)
+        compiled = _compiled_search(*self._fixed, frozen(queries), radius, work, near, who)
+        return functools.partial(compiled, *self._fixed), work
 
     def search(
         self, queries: np.ndarray, radius: float, near: np.ndarray, who: np.ndarray
     ) -> tuple[np.ndarray | None, int]:
         """Run `brute.search`. Returns a mask of any undecided queries, and the points measured."""
-        n_queries, k = near.shape
-        capacity = 3 * k + (self._spare if radius == math.inf else _SPARE[FLOAT])
-        work = np.empty((n_queries, brute.work_width(self._n_features, k, capacity)), _INT32)
-        if (compiled := self._compiled.get(queries.dtype)) is None:
-            compiled = _compiled_search(*self._fixed, frozen(queries), radius, work, near, who)
-            compiled = self._compiled[queries.dtype] = functools.partial(compiled, *self._fixed)
-        n_undecided, n_measured = compiled(queries, radius, work, near, who)
+        search, work = self._prepare(queries, radius, near, who)
+        n_undecided, n_measured = search(queries, radius, work, near, who)
         return work[:, 0] == brute.UNDECIDED if n_undecided else None, n_measured
+
+    def nearest_to_one(self, query: np.ndarray, k: int) -> tuple[Any, int]:
+        """The same for one query and with little overhead. The result is None if undecided."""
+        key, shape = (query.dtype, k), (1, k)
+        found = near, who = np.empty(shape), np.empty(shape, _INT64)
+        # Taken out while in use, so that threads never share scratch space.
+        prepared = self._idle.pop(key, None) or self._prepare(query, math.inf, near, who)
+        n_undecided, n_measured = prepared[0](query, math.inf, prepared[1], near, who)
+        self._idle = {key: prepared}
+        return None if n_undecided else found, n_measured
 
 
 class BruteSearch:
@@ -156,27 +170,15 @@ class BruteSearch:
             rows = slice(start, stop)
             brute.scan(self._metric, self._points, queries[rows], radius, near[rows], who[rows])
 
-    def at_once(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """The `k` nearest to a few unchecked queries, if the first screen decides them all."""
-        n_queries, n_features = queries.shape
-        if not (
-            n_features == self._n_features
-            and 0 < k <= self._most
-            and (n_queries == 1 or self._is_small(n_queries, k))
-            and (rung := self._rungs.get(level := self._first))
-        ):
+    def at_once(self, query: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The `k` nearest to one unchecked query, if the first screen decides them."""
+        level = self._first
+        if not (0 < k <= self._most and (rung := self._rungs.get(level))):
             return None
-        shape = n_queries, k
-        near, who = np.empty(shape), np.empty(shape, _INT64)
-        left, n_measured = rung.search(queries, math.inf, near, who)
-        if left is not None:
-            return None
-        if level == BYTE:
-            self._account(n_queries, 0, n_measured - near.size)
-        return near, who
-
-    def _is_small(self, n_queries: int, k: int) -> bool:
-        return 0 < n_queries <= min(brute.MAX_QUERIES, _THREADED / (self._cost + 10_000 * k))
+        found, n_measured = rung.nearest_to_one(query, k)
+        if found and level == BYTE:
+            self._account(1, 0, n_measured - k)
+        return found
 
     def search(
         self,
@@ -192,7 +194,7 @@ class BruteSearch:
         useful = k <= (self._most if radius == math.inf else self._size // 4)
         level, cost = self._first if useful else SCAN, self._cost + 10_000 * k
         dense = type(queries) is np.ndarray
-        if dense and self._is_small(n_queries, k):
+        if dense and n_queries <= brute.MAX_QUERIES and n_queries * cost < _THREADED:
             return self._screened(level, queries, radius, near, who)
 
         def screen(span: tuple[int, int]) -> int:

@@ -53,7 +53,7 @@ class _Part:
 
     def __init__(self, points: Any, recipe: Recipe) -> None:
         metric, algorithm, leaf_size, n_jobs = self._recipe = recipe
-        self.size = points.shape[0]
+        self.size, self.one_row = points.shape[0], (1, points.shape[1])
         _checks.integer("the number of points", self.size, 1, 2**31 - 2**8)
         self.points = points = points if sp.issparse(points) else _checks.frozen(points)
         wanted = tree_pays(*points.shape) if algorithm == "auto" else algorithm != "brute"
@@ -72,6 +72,7 @@ class _Part:
         self, queries: Any, k: int, radius: float, n_jobs: int | None, progress: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         shape = queries.shape[0], k
+        _checks.shaped("X", queries, (shape[0], self.one_row[1]))  # n_features_in_ can be assigned
         near, who = np.empty(shape), np.empty(shape, np.int64)
         self.searcher.search(queries, radius, near, who, n_jobs, progress)
         return near, who
@@ -101,19 +102,20 @@ class Index:
         return _stacked([part.points for part in self._parts])
 
     def at_once(self, X: Any, k: Any) -> tuple[np.ndarray, np.ndarray] | None:
-        """`nearest` for unchecked arguments, if they are usable as they are and the job is small.
+        """`nearest` for unchecked arguments, if they are one query that is usable as it is.
 
         The usual checks take longer than such a search. None leaves the call to them.
         """
+        part = self._parts[0]
         usable = (
             type(X) is np.ndarray
             and type(k) is int
-            and X.ndim == 2
+            and X.shape == part.one_row
+            and len(self._parts) == 1
             and X.dtype in _FLOATS
             and X.flags.num & _USABLE == _USABLE
-            and len(self._parts) == 1
         )
-        return self._parts[0].searcher.at_once(X, k) if usable else None
+        return part.searcher.at_once(X, k) if usable else None
 
     def nearest(
         self, queries: Any, k: int, n_jobs: int | None, progress: bool

@@ -33,7 +33,7 @@ class TreeSearch:
     def __init__(self, points: np.ndarray, metric: Any, leaf_size: int, n_jobs: int | None) -> None:
         n_points, n_features = points.shape
         depth = ((n_points - 1) // max(leaf_size, 2)).bit_length()
-        self._metric, self._one_row = metric, (1, n_features)
+        self._metric = metric
         self._tree = built = tree.KDTree(
             depth,
             np.arange(n_points),
@@ -69,7 +69,7 @@ class TreeSearch:
 
     def at_once(self, queries: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray] | None:
         """The `k` nearest to one unchecked query, if it is valid."""
-        if queries.shape != self._one_row or not 0 < k <= len(self._tree.order):
+        if not 0 < k <= len(self._tree.order):
             return None
         queries = frozen(queries)
         if not metrics.greatest_magnitude(queries[0]) <= metrics.LARGEST:

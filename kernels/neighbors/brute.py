@@ -5,7 +5,6 @@ put their indices in order, and then the shortlist as (value, index) pairs, whos
 image borrows beforehand.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +26,6 @@ _NOTHING = -(2**31)  # a limit under every value
 _shifted = simd.shuffle(range(_STEP - 1, 2 * _STEP - 1))
 
 
-@functools.lru_cache
 def work_width(n_features: int, k: int, capacity: int) -> int:
     """The columns that `work` needs: an odd number of cache lines, so that rows share no sets."""
     return ((2 * n_features + 3 * k + 2 * capacity) // _LINE + 4 | 1) * _LINE

@@ -140,6 +140,13 @@ def test_a_single_query_is_checked_like_a_batch(n_features):
             model.kneighbors(query, k)
 
 
+def test_the_width_of_queries_is_checked_against_the_points_themselves():
+    model = NearestNeighbors().fit(np.eye(30))
+    model.n_features_in_ = 60
+    with pytest.raises(ValueError, match="shape"):
+        model.kneighbors(np.ones((1, 60)))
+
+
 def test_inner_products_with_a_query_whose_squares_underflow():
     X = np.random.default_rng(0).standard_normal((500, 8))
     assert_exact(X, X[:3] * 1e-200, 4, "inner_product")
@@ -237,6 +244,8 @@ def test_threads_and_pickling_change_nothing():
     with ThreadPoolExecutor(4) as pool:
         for result in pool.map(model.kneighbors, [3 * X] * 4):
             assert_array_equal(result, expected)
+        singly = pool.map(model.kneighbors, 3 * X[:, None])
+        assert_array_equal(np.concatenate(list(singly), axis=1), expected)
     assert_array_equal(pickle.loads(pickle.dumps(model)).kneighbors(3 * X), expected)
 
 
