@@ -26,6 +26,13 @@ def _mnist():
     return Split(X_train[:10_000], y_train[:10_000], X_test, y_test), {"C": 10, "gamma": 0.02}
 
 
+def _many_classes():
+    from sklearn.datasets import make_classification
+
+    X, y = make_classification(3000, 20, n_informative=10, n_classes=50, random_state=0)
+    return Split(X[:1500], y[:1500], X[1500:], y[1500:]), {}
+
+
 def _fit(module, job):
     (X, y, X_test, _), options = job
     model = importlib.import_module(module).SVC(**options)
@@ -55,6 +62,19 @@ for _name, _data in {
             target=2.0,
             slack=0.001,
         )
+
+add(
+    "svm_many_classes_fit",
+    data=_many_classes,
+    ours=functools.partial(_fit, "fastml.svm"),
+    peers={
+        "intelex": functools.partial(_fit, "sklearnex.svm"),
+        "sklearn": functools.partial(_fit, "sklearn.svm"),
+    },
+    error=lambda job, predicted: np.mean(predicted != job[0].y_test),
+    target=2.0,
+    slack=0.005,  # tied votes are common, and are broken differently
+)
 
 
 def _documents(n_documents=100_000, n_words=50_000, length=70):
