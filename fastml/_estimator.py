@@ -55,7 +55,7 @@ def features(model: Any, X: Any, *, reset: bool, sparse: bool = False) -> Any:
         and X.size
         and X.dtype.kind in "fiub"
         and not hasattr(model, "feature_names_in_")
-        and (reset or X.shape[1] == model.n_features_in_)
+        and (reset or X.shape[1] == getattr(model, "n_features_in_", None))
     ):
         if reset:
             model.n_features_in_ = X.shape[1]

@@ -147,6 +147,9 @@ class ChainSpace(NamedTuple):
         table = weights.reshape(-1, self.n_padded)
         return table[: len(self.barred), : len(self.classes)], table[len(self.barred) :]
 
+    def unpadded(self, weights: np.ndarray) -> np.ndarray:
+        return weights.reshape(-1, self.n_padded)[:, : len(self.classes)]
+
     def bind(self, data: Data) -> "ChainBatch":
         tokens = _read(data, self.single, self, grow=False)
         items = [] if data.y is None else _labels.per_token("y", data.y, tokens)

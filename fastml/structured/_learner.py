@@ -64,22 +64,30 @@ class Learner(BaseEstimator, ABC):
             params["structure"] = Chain()
         return super().set_params(**params)
 
+    def _pack(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nonzero weights and a bit for each, since most of a text model's are zero."""
+        values = self._unpadded(np.asarray(weights))
+        return np.packbits(kept := values != 0), values[kept]
+
+    def _unpack(self, bits: np.ndarray, values: np.ndarray) -> np.ndarray:
+        _checks.fits_in_memory("the weights", 8 * self.space_.n_weights)
+        view = self._unpadded(weights := np.zeros(self.space_.n_weights))
+        view[np.unpackbits(bits)[: view.size].view(bool).reshape(view.shape)] = values
+        return weights
+
+    def _unpadded(self, weights: np.ndarray) -> np.ndarray:
+        return self.space_.unpadded(weights) if hasattr(self.space_, "unpadded") else weights
+
     def __getstate__(self) -> dict[str, Any]:
-        """Most weights of a text model are zero, so only the others are stored."""
         state = dict(vars(self))
         if "weights_" in state:
-            weights = np.asarray(state.pop("weights_"))
-            kept = weights != 0
-            state["_packed_weights"] = len(weights), np.packbits(kept), weights[kept]
+            state["_packed_weights"] = self._pack(state.pop("weights_"))
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         if "_packed_weights" in state:
-            size, bits, values = self.__dict__.pop("_packed_weights")
-            kept = np.unpackbits(bits)[:size].view(bool)
-            self.weights_ = np.zeros(len(kept))
-            self.weights_[kept] = values
+            self.weights_ = self._unpack(*self.__dict__.pop("_packed_weights"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -95,6 +95,21 @@ class StructuredPerceptron(Learner):
         self._train(Data(X, y, lengths, allowed), True, 1, None).report(self, None)
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if "_resumable" in state:
+            touched, *values = self._resumable
+            marks = np.zeros(self.space_.n_weights, bool)
+            marks[touched] = True
+            state["_resumable"] = self._pack(marks)[0], *values
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_resumable" in state:
+            bits, latest, lagging = self._resumable
+            self._resumable = np.flatnonzero(self._unpack(bits, np.ones(1))), latest, lagging
+
     def _advice(self) -> str | None:
         return None if self.tol is None else "Raise max_iter or tol."
 

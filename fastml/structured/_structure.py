@@ -15,7 +15,10 @@ class Data(NamedTuple):
 
 
 class Space(Protocol):
-    """The meaning of each weight: the features and labels that training has met."""
+    """The meaning of each weight: the features and labels that training has met.
+
+    If the layout depends on the CPU, ``unpadded(weights)`` gives the view that is saved.
+    """
 
     @property
     def n_weights(self) -> int: ...

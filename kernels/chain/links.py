@@ -86,6 +86,13 @@ def set_links(chain: Chain, link: int, transitions: np.ndarray) -> None:
 
 
 @helper
+def set_link(chain: Chain, source: int, target: int, score: float, width: simd.Width) -> None:
+    """Set one transition of a chain that has a single matrix."""
+    chain.links[0, FORWARD, target // len(width), source, target % len(width)] = score
+    chain.links[0, BACKWARD, source // len(width), target, source % len(width)] = score
+
+
+@helper
 def set_ends(chain: Chain, start: np.ndarray, end: np.ndarray) -> None:
     """Copy in the first `n_states` start and end scores."""
     for state in range(chain.n_states):

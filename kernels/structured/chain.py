@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels import simd
-from fastml.kernels.chain.links import BACKWARD, FORWARD, GRAIN, Chain, piece_of, set_ends
+from fastml.kernels.chain.links import GRAIN, Chain, piece_of, set_ends, set_link
 from fastml.kernels.chain.unary import add_looked_up
 from fastml.kernels.chain.viterbi import best_path
 from fastml.kernels.jit import helper, kernel, variant
@@ -41,12 +41,6 @@ def add_tokens(
     for t in range(len(marginals)):
         for k in range(0, table.shape[1], len(width)):
             rows.add_outer(start + t, marginals[t, k:], width, table, k)
-
-
-@helper
-def _set_link(chain: Chain, source: int, target: int, score: float, width: simd.Width) -> None:
-    chain.links[0, FORWARD, target // len(width), source, target % len(width)] = score
-    chain.links[0, BACKWARD, source // len(width), target, source % len(width)] = score
 
 
 @variant
@@ -85,7 +79,7 @@ class ChainOracle(NamedTuple):
                 while changed and source < n_labels:
                     target = k + simd.trailing_zeros(changed)
                     changed &= changed - 1
-                    _set_link(self.chain, source, target, self.links[source, target], self.width)
+                    set_link(self.chain, source, target, self.links[source, target], self.width)
         set_ends(self.chain, self.links[n_labels], self.links[n_labels + 1])
 
     def decode(self, i: int, with_loss: bool, y: np.ndarray) -> None:
