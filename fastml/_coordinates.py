@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse as sp
 
 from fastml import _checks, _rows
 from fastml._estimator import features
@@ -46,20 +45,7 @@ def coordinates(X: Any, name: str, n_jobs: int | None = 1, fitting: bool = False
 
 def points_for(model: Any, X: Any, *, reset: bool, sparse: bool = True) -> Any:
     """The `coordinates` of the `features` that `model` is given, for fitting if `reset`."""
-    usable = (  # scikit-learn's validation would only pass it on, and slowly
-        sparse
-        and type(X) in (sp.csr_matrix, sp.csr_array)
-        and X.ndim == 2
-        and X.dtype in (np.float64, np.float32)
-        and min(X.shape) > 0
-        and not hasattr(model, "feature_names_in_")
-        and (reset or X.shape[1] == model.n_features_in_)
-    )
-    if not usable:
-        X = features(model, X, reset=reset, sparse=sparse)
-    elif reset:
-        model.n_features_in_ = X.shape[1]
-    return coordinates(X, "X", model.n_jobs, reset)
+    return coordinates(features(model, X, reset=reset, sparse=sparse), "X", model.n_jobs, reset)
 
 
 def fingerprints(rows: Rows, shape: tuple[int, ...]) -> np.ndarray:

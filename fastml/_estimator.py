@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from scipy.sparse import csr_array, csr_matrix
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d, validate_data
@@ -49,17 +50,22 @@ def features(model: Any, X: Any, *, reset: bool, sparse: bool = False) -> Any:
     The values are not looked at: a kernel that reads them anyway reports NaN and infinity for
     free, and `_checks.finite` then names the place.
     """
+    if dense := type(X) is np.ndarray:
+        usable = X.dtype.kind in "fiub"
+    else:
+        usable = (
+            sparse and type(X) in (csr_matrix, csr_array) and X.dtype in (np.float64, np.float32)
+        )
     if (
-        type(X) is np.ndarray
+        usable
         and X.ndim == 2
-        and X.size
-        and X.dtype.kind in "fiub"
+        and 0 not in X.shape
         and not hasattr(model, "feature_names_in_")
         and (reset or X.shape[1] == getattr(model, "n_features_in_", None))
     ):
         if reset:
             model.n_features_in_ = X.shape[1]
-        return _checks.floats("X", X)
+        return _checks.floats("X", X) if dense else X
     X = validate_data(
         model,
         X,
@@ -72,13 +78,20 @@ def features(model: Any, X: Any, *, reset: bool, sparse: bool = False) -> Any:
     return _checks.floats("X", X) if isinstance(X, np.ndarray) else X
 
 
+def _plainly_labels(y: Any) -> bool:
+    if not (type(y) is np.ndarray and y.ndim == 1):
+        return False
+    kind = y.dtype.kind
+    return kind in "iubU" or (kind == "f" and bool((np.rint(y).clip(-30_000, 30_000) == y).all()))
+
+
 def class_labels(model: Any, y: Any, n_samples: int) -> np.ndarray:
     """`y` as a 1-D array of `n_samples` class labels."""
     if y is None:
         raise ValueError(
             f"{type(model).__name__} requires y to be passed, but the target y is None"
         )
-    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubU"):
+    if not _plainly_labels(y):
         y = column_or_1d(y, warn=True)
         if y.dtype.kind == "f":
             _checks.finite("y", y)

@@ -190,6 +190,21 @@ def test_an_hmm_of_format_1_answers_as_it_did():
     assert model.set_params(warm_start=True).fit(X).score(X) >= expected["score"] - 1e-6
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_models_of_format_1_answer_as_they_did():
+    inputs, cases = fastml.load(FORMAT_1 / "models.fastml")
+    assert len(cases) == 19
+    for model, method, name, expected, refit in cases:
+        X, y = inputs[name]
+        answer = np.asarray(getattr(model, method)(X))
+        if answer.dtype.kind == "f":
+            np.testing.assert_allclose(answer, expected, atol=1e-9, err_msg=repr(model))
+        else:
+            np.testing.assert_array_equal(answer, expected, err_msg=repr(model))
+        if refit:  # what it kept for carrying on is usable too
+            getattr(model, refit)(X, y)
+
+
 class Own(UCB1):
     pass
 

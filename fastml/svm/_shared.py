@@ -27,15 +27,9 @@ class Targets(NamedTuple):
     class_weights: np.ndarray
 
 
-def _whole_floats(y: Any, n_samples: int) -> bool:
-    """Whether `y` is labels like -1.0 and 1.0, which scikit-learn takes long to accept."""
-    floats = type(y) is np.ndarray and y.dtype.kind == "f" and y.shape == (n_samples,)
-    return floats and bool((np.rint(y).clip(-30_000, 30_000) == y).all())
-
-
 def weighted_targets(model: Any, y: Any, sample_weight: Any, n_samples: int) -> Targets:
     """Check `y`, the sample weights and the `class_weight` of `model`."""
-    y = y if _whole_floats(y, n_samples) else class_labels(model, y, n_samples)
+    y = class_labels(model, y, n_samples)
     weights = sample_weights(sample_weight, n_samples)
     classes = np.unique(y[weights > 0])
     if len(classes) < 2:
