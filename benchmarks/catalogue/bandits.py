@@ -62,7 +62,7 @@ def on_dask(job):
 
 add(
     "bandits_dask",
-    data=lambda: Job("UCB1", SPREAD, 10**8, 256),
+    data=lambda: Job("UCB1", SPREAD, 10**9, 256),
     ours=on_dask,
     peers={"two threads": functools.partial(simulated, n_jobs=2)},
     error=mean_regret,
