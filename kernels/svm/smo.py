@@ -198,8 +198,11 @@ def assess(variables: np.ndarray) -> tuple[float, float, float, float]:
     """
     beta, g, low, high = variables[BETA], variables[GRADIENT], variables[LOW], variables[HIGH]
     top, bottom, total, n_free = -np.inf, np.inf, 0.0, 0
+    edge = 0.0  # a variable only a rounding error from its bound is not free
     for i in range(len(beta)):
-        rises, falls = beta[i] < high[i], beta[i] > low[i]
+        edge = max(edge, 1e-12 * abs(beta[i]))
+    for i in range(len(beta)):
+        rises, falls = beta[i] < high[i] - edge, beta[i] > low[i] + edge
         top = np.maximum(top, g[i] if rises else -np.inf)
         bottom = np.minimum(bottom, g[i] if falls else np.inf)
         total, n_free = total + (g[i] if rises & falls else 0.0), n_free + (rises & falls)

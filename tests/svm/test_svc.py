@@ -196,3 +196,13 @@ def test_the_perceptron_separates_digits():
     model = KernelPerceptron(gamma=0.001).fit(X[::2], y[::2])
     assert (model.stop_reason_, model.score(X[::2], y[::2])) == ("converged", 1)
     assert model.score(X[1::2], y[1::2]) > 0.96
+
+
+@pytest.mark.parametrize(("n", "C"), [(100, 0.01), (1200, 0.001)])
+@pytest.mark.parametrize("warm", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_intercept_is_central_when_every_coefficient_is_at_its_bound(n, C, warm, seed):
+    y = np.arange(n) % 2
+    X = (np.random.default_rng(seed).normal(size=(n, 3)) + y[:, None]).round()
+    model = SVC(warm_start=warm).fit(X, y).set_params(C=C).fit(X, y)
+    assert_allclose(model.intercept_, peer.SVC(C=C).fit(X, y).intercept_, atol=0.01)
