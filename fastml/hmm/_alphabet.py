@@ -114,7 +114,7 @@ def encode(name: str, values: Any, codes: Codes | None, size: int, lenient: bool
     if array is None:
         raise ValueError(f"{name} must hold integers below {size}, as the model has no other names")
     if array.dtype.kind != "f" and array.min() >= 0 and array.max() < size:
-        return array
+        return array.view(np.uint8) if array.dtype == bool else array
     columns = np.full(len(array), size, np.min_scalar_type(size))
     for start, stop in spans(len(array), CHUNK):
         chunk = array[start:stop].astype(float)

@@ -16,12 +16,11 @@ from fastml.hmm import _starts
 from fastml.hmm._inference import Inference
 from fastml.hmm._labels import read_labels
 from fastml.hmm._observations import Observations, column_names
-from fastml.hmm._parameters import Parameters
+from fastml.hmm._parameters import CHAIN, Parameters
 from fastml.hmm._search import Search
 from fastml.kernels.hmm.em import maximise_emissions
 
 _STARTS = 10
-_CHAIN = ("startprob_", "transmat_")
 
 
 class Monitor(NamedTuple):
@@ -136,10 +135,12 @@ class BaseHMM(Inference):
         return {name: self.__dict__[name] for name in names if name in self.__dict__}
 
     def _shape(self, given: Parameters, n_states: int) -> Parameters:
-        """The start and transition tables with zeros that this fit or an earlier one was given."""
-        tables = self.__dict__.get("_shaped", {}) if self.init_params is None else {}
-        tables = {name: table for name, table in tables.items() if len(table) == n_states}
-        tables |= {name: _checks.floats(name, given[name]) for name in _CHAIN if name in given}
+        """The start and transition tables with zeros that the user assigned, now or earlier."""
+        learned = set(self.__dict__.get("_learned", ())) & self.__dict__.keys()
+        earlier = self.__dict__.get("_shaped", {}) if self.init_params is None else {}
+        tables = {k: v for k, v in earlier.items() if k in learned and len(v) == n_states}
+        assigned = [name for name in CHAIN if name in given and name not in learned]
+        tables |= {name: _checks.floats(name, given[name]) for name in assigned}
         return {name: table.copy() for name, table in tables.items() if not table.all()}
 
     def _read_states(

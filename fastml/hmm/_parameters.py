@@ -14,6 +14,7 @@ from fastml.kernels.chain.links import blank_chain
 from fastml.kernels.hmm import discrete
 
 Parameters = dict[str, Any]  # arrays, by the name of the model's attribute
+CHAIN = ("startprob_", "transmat_")
 
 
 def spread(name: str, value: Any, *shape: int, low: float = -np.inf) -> np.ndarray:

@@ -11,11 +11,11 @@ from fastml._em import best_start, try_out
 from fastml._parallel import check_n_jobs
 from fastml.chain._decoding import decode
 from fastml.chain._problem import Problem
-from fastml.hmm import _starts
+from fastml.hmm import _ordering, _starts
 from fastml.hmm._baum_welch import BaumWelch
 from fastml.hmm._inference import pinned
 from fastml.hmm._observations import Observations
-from fastml.hmm._parameters import Markov, Parameters, extra_counts
+from fastml.hmm._parameters import CHAIN, Markov, Parameters, extra_counts
 
 _TRIAL_ITERATIONS, _TRIAL_GAIN = 100, 1e-5  # a start's trial ends there; the gain is for each step
 # With fewer scores than these, a trial or the making of its start is mostly Python, on which
@@ -48,6 +48,7 @@ class Search:
             extra_counts("startprob_prior", model.startprob_prior, 1, n) + least,
             extra_counts("transmat_prior", model.transmat_prior, n, n) + least,
         )
+        self._zeros = [name for name in CHAIN if name in given and not np.all(given[name])]
         self._guessing = not self.counted and model._locator not in given
 
     @functools.cached_property
@@ -81,13 +82,16 @@ class Search:
         values = suiting(
             _starts.guess(data, self._known, n, model._n_parts(), index, model._embed, rng)
         )
-        if "transmat_" in model._shaped and self._known is None:
+        if "transmat_" in self._zeros and self._known is None:
             # EM cannot move states past one another in a chain with zeros. So find them without
             # the zeros, and then put them in order.
+            data = _starts.excerpts(data, apart=False)
             loose = self._learner(values, data, self._trial_prior, model._LETTERS.values(), 1)
             try_out(loose, _TRIAL_ITERATIONS, _TRIAL_GAIN * len(data.values))
-            cyclic = bool(np.tril(np.atleast_2d(model._shaped["transmat_"]), -1).any())
-            values = suiting(_starts.along(data, decode(loose.problem)[0], n, cyclic, rng))
+            wanted = Markov({"startprob_": np.full(n, 1 / n)} | self._given, n)
+            path, chain = decode(loose.problem)[0], np.vstack((wanted.transmat, wanted.startprob))
+            path = _ordering.to_suit(path, data.offsets, chain, rng)[path]
+            values = suiting(_starts.along(data, path, n, rng))
         return values | self._given
 
     def best(self, n_starts: int, n_iter: int, tol: float) -> BaumWelch:
@@ -95,9 +99,9 @@ class Search:
         model, index = self._model, 0
         if self._guessing and n_starts > 1:
             # Zeros may forbid a stretch that opens in mid-sequence, and labels may be rare.
-            whole = model._shaped or self._known is not None
-            data, prior = self._data if whole else _starts.excerpts(self._data), self._trial_prior
-            n_cells = len(data.values) * self._n
+            whole = self._zeros or self._known is not None
+            data = self._data if whole else _starts.excerpts(self._data, apart=True)
+            prior, n_cells = self._trial_prior, len(data.values) * self._n
 
             def trial(index: int) -> BaumWelch:
                 return self._learner(self._start(index), data, prior, self._free, 1)

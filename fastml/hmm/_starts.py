@@ -13,6 +13,7 @@ import numpy as np
 from fastml import _checks
 from fastml.cluster._partition import partition
 from fastml.hmm._observations import Observations
+from fastml.hmm._ordering import by_time, count_pairs
 from fastml.hmm._scales import typical_variance
 from fastml.kernels.chain.links import layout
 
@@ -44,12 +45,13 @@ def _stretches(n_steps: int, size: int, count: int) -> np.ndarray:
     return np.linspace(0, n_steps - length, count).astype(np.int64)[:, None] + np.arange(length)
 
 
-def excerpts(data: Observations) -> Observations:
-    """Enough of `data` to tell good starts from bad ones. Each stretch is a sequence of its own."""
+def excerpts(data: Observations, apart: bool) -> Observations:
+    """Enough of `data` to judge starts by. If `apart`, each stretch is a sequence of its own."""
     if len(data.values) <= 2 * _TRIAL_STEPS:
         return data
     steps = _stretches(len(data.values), _TRIAL_STEPS, _TRIAL_STRETCHES)
-    opens = np.diff(np.searchsorted(data.offsets, steps, side="right"), prepend=-1) != 0
+    sequences = np.searchsorted(data.offsets, steps if apart else steps.ravel(), side="right")
+    opens = np.diff(sequences, prepend=-1) != 0
     offsets = np.append(np.flatnonzero(opens), steps.size)
     return Observations(data.values[steps.ravel()], offsets, False)
 
@@ -83,32 +85,9 @@ def _cluster_parts(
     """Find `n_parts` clusters for each state, and join those with like neighbours in time."""
     n = n_states * n_parts
     parts = partition(points, n, 20, _checks.stream_key(rng))
-    pairs = _count_pairs(parts, n)
+    pairs = count_pairs(parts, n)
     profiles = np.sqrt(np.hstack((pairs, pairs.T)) / np.maximum(pairs.sum(axis=1), 1)[:, None])
     return partition(profiles, n_states, 20, _checks.stream_key(rng))[parts]
-
-
-def _count_pairs(labels: np.ndarray, n: int) -> np.ndarray:
-    return np.bincount(labels[:-1] * n + labels[1:], minlength=n * n).reshape(n, n)
-
-
-def _in_time_order(
-    labels: np.ndarray, steps: np.ndarray, offsets: np.ndarray, n_states: int
-) -> np.ndarray:
-    """Number the states in the order they tend to come, which suits left-to-right models."""
-    sequence = np.searchsorted(offsets, steps, side="right") - 1
-    times = (steps - offsets[sequence]) / np.diff(offsets)[sequence]
-    sizes = np.maximum(np.bincount(labels, minlength=n_states), 1)
-    return np.argsort(np.argsort(np.bincount(labels, times, n_states) / sizes))[labels]
-
-
-def _in_cycle_order(labels: np.ndarray, n_states: int) -> np.ndarray:
-    """Number the states so that each is the likeliest to follow the one before."""
-    pairs, order = _count_pairs(labels, n_states), [labels[0]]
-    while len(order) < n_states:
-        pairs[:, order[-1]] = -1
-        order.append(pairs[order[-1]].argmax())
-    return np.argsort(order)[labels]
 
 
 def _weights(labels: np.ndarray, n_states: int, rng: np.random.Generator) -> np.ndarray:
@@ -118,17 +97,10 @@ def _weights(labels: np.ndarray, n_states: int, rng: np.random.Generator) -> np.
     return weights
 
 
-def along(
-    data: Observations, path: np.ndarray, n_states: int, cyclic: bool, rng: np.random.Generator
-) -> Guess:
-    """The states of `path`, renumbered for a chain that runs left to right or is `cyclic`."""
-    steps = _sample(len(path), n_states, None)
-    if cyclic:
-        labels = _in_cycle_order(path[steps], n_states)
-    else:
-        labels = _in_time_order(path[steps], steps, data.offsets, n_states)
-    uniform = np.full((n_states, n_states), 1 / n_states)
-    return Guess(data.values[steps], _weights(labels, n_states, rng), uniform)
+def along(data: Observations, path: np.ndarray, n_states: int, rng: np.random.Generator) -> Guess:
+    """The guess that the states are those of `path`. It says nothing of transitions."""
+    steps, uniform = _sample(len(path), n_states, None), np.full((n_states,) * 2, 1 / n_states)
+    return Guess(data.values[steps], _weights(path[steps], n_states, rng), uniform)
 
 
 def guess(
@@ -147,7 +119,7 @@ def guess(
         labels = _cluster_parts(embed(values, rng), n_states, n_parts, rng)
     else:
         labels = _cluster(embed(values, rng), n_states, index, rng)
-    labels = _in_time_order(labels, steps, data.offsets, n_states)
+    labels = by_time(labels, steps, data.offsets, n_states)[labels]
     weights = _weights(labels, n_states, rng)
     if known is not None:
         labelled = np.flatnonzero(known[steps] < n_states)
@@ -157,7 +129,7 @@ def guess(
 
     transmat = rng.dirichlet(np.ones(n_states), n_states)
     if index % 3 != 2 or by_parts:
-        counts = _count_pairs(labels, n_states) + 1 / n_states
+        counts = count_pairs(labels, n_states) + 1 / n_states
         counts += transmat * (1 if index % 3 else 0.1 * len(steps) / n_states)
         transmat = counts / counts.sum(axis=1, keepdims=True)
     elif index % 2:

@@ -141,3 +141,46 @@ def test_the_stationary_distribution_needs_only_transitions():
     model = GaussianHMM()
     model.transmat_ = [[0.9, 0.1], [0.3, 0.7]]
     assert_allclose(model.get_stationary_distribution(), [0.75, 0.25])
+
+
+@pytest.mark.parametrize(
+    "transmat",
+    [
+        [[0.8, 0, 0.2], [0, 0.8, 0.2], [0.1, 0.1, 0.8]],
+        onward(3, 0.9, cyclic=True).T,
+        [[0.8, 0.2, 0, 0], [0.1, 0.8, 0.1, 0], [0, 0.1, 0.8, 0.1], [0, 0, 0.2, 0.8]],
+        [[0.7, 0.1, 0.1, 0.1], [0.2, 0.8, 0, 0], [0.2, 0, 0.8, 0], [0.2, 0, 0, 0.8]],
+    ],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_any_pattern_of_zeros_reaches_the_true_likelihood(transmat, seed):
+    n, truth, model = len(transmat), GaussianHMM(), GaussianHMM(random_state=seed)
+    truth.transmat_ = model.transmat_ = transmat
+    truth.startprob_, truth.covars_ = np.full(n, 1 / n), np.full((n, 1), 0.3)
+    truth.means_ = [[0], [6], [3], [9]][:n]
+    X = truth.sample(2000, random_state=seed)[0]
+    assert model.fit(X).score(X) > truth.score(X)
+
+
+def test_only_assigned_zeros_are_remembered():
+    apart, mixed = SERIES + 100 * LEVELS, np.random.default_rng(0).permutation(300)
+    expected = GaussianHMM(3, random_state=0).fit(apart[mixed]).transmat_
+    model = GaussianHMM(3, random_state=0, warm_start=True).fit(apart).fit(apart)
+    assert not model.transmat_.all()
+    assert_array_equal(model.set_params(warm_start=False).fit(apart[mixed]).transmat_, expected)
+    model.transmat_ = onward(3, 0.5)
+    del model.fit(apart).transmat_
+    assert_array_equal(model.fit(apart[mixed]).transmat_, expected)
+
+
+@pytest.mark.parametrize("kind", [GaussianHMM, GMMHMM])
+def test_states_can_be_booleans(kind):
+    model = kind(random_state=0).fit(SERIES, states=LEVELS == 2)
+    assert np.mean(model.predict(SERIES) == (LEVELS == 2)) > 0.99
+
+
+def test_a_long_left_to_right_sequence_is_ordered_from_excerpts():
+    X = np.random.default_rng(0).normal(np.repeat([5, 0, 10], 140_000))
+    model = GaussianHMM(random_state=0, n_init=1)
+    model.transmat_ = onward(3, 0.99)
+    assert_allclose(model.fit(X).means_[:, 0], [5, 0, 10], atol=0.05)
