@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml.kernels import streams
+from fastml.kernels.arrays import copy
 from fastml.kernels.bandits.choice import COUNT, TOTAL
 from fastml.kernels.bandits.worlds import Run, rank, show
 from fastml.kernels.jit import by_type, helper, kernel, variant
@@ -116,12 +117,6 @@ def _play_until(
     return t, budget
 
 
-@helper
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for i in range(len(target)):
-        target[i] = source[i]
-
-
 @kernel
 def play(
     policy: Any,
@@ -142,7 +137,7 @@ def play(
     """
     while row < len(ledger.regret) and budget > 0:
         if t == 0:
-            _copy(board.initial, board.memory)
+            copy(board.initial, board.memory)
             budget = max(budget - len(board.memory) // 64, 1)
         run_key = streams.child(seed, first_run + row)
         run = Run(streams.child(run_key, _WORLD), row, board.sums, board.context)
@@ -155,10 +150,10 @@ def play(
             account, beyond = board.account, t - steps[point]
             board.curves[0, point] = account[0] + account[1] * (account[2] - beyond)
             board.curves[1, point] = account[3] - beyond * (account[1] <= 0.0)
-        _copy(board.curves[0], ledger.regret[row])
-        _copy(board.curves[1], ledger.optimal[row])
-        _copy(board.sums[COUNT], ledger.pulls[row])
-        _copy(board.sums[TOTAL], ledger.rewards[row])
-        _copy(board.verdict, ledger.verdicts[row])
+        copy(board.curves[0], ledger.regret[row])
+        copy(board.curves[1], ledger.optimal[row])
+        copy(board.sums[COUNT], ledger.pulls[row])
+        copy(board.sums[TOTAL], ledger.rewards[row])
+        copy(board.verdict, ledger.verdicts[row])
         row, t = row + 1, 0
     return row, t

@@ -2,17 +2,12 @@
 
 import numpy as np
 
-from fastml.kernels.jit import helper, kernel
+from fastml.kernels.arrays import copy
+from fastml.kernels.jit import kernel
 from fastml.kernels.svm import smo
 from fastml.kernels.svm.smo import BETA, DIAGONAL, GRADIENT, HIGH, LANES, LOW
 
 INTERCEPT, GAP, STEPS, FIRST_VIOLATION, LAST_VIOLATION = range(5)
-
-
-@helper
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]
 
 
 @kernel
@@ -43,12 +38,12 @@ def solve(
         for i in range(5 * width):
             spare[i] = 0.0
         local = spare[: 5 * width].reshape(5, width)
-        _copy(coefficients[b - 1, of_a], local[BETA])
-        _copy(coefficients[a, of_b], local[BETA, split:])
+        copy(coefficients[b - 1, of_a], local[BETA])
+        copy(coefficients[a, of_b], local[BETA, split:])
         for i in range(n):
             point = starts[a] + i if i < split else starts[b] + i - split
-            _copy(matrix[point, of_a], gram[i])
-            _copy(matrix[point, of_b], gram[i, split:])
+            copy(matrix[point, of_a], gram[i])
+            copy(matrix[point, of_b], gram[i, split:])
             for j in range(n, width):
                 gram[i, j] = 0.0
             local[GRADIENT, i] = 1.0 if i < split else -1.0
@@ -64,5 +59,5 @@ def solve(
         results[pair, STEPS] = smo.optimise(local, gram, 0.9 * tol, max_steps)
         top, bottom, results[pair, INTERCEPT], results[pair, GAP] = smo.assess(local)
         results[pair, LAST_VIOLATION] = top - bottom
-        _copy(local[BETA, :split], coefficients[b - 1, of_a])
-        _copy(local[BETA, split:n], coefficients[a, of_b])
+        copy(local[BETA, :split], coefficients[b - 1, of_a])
+        copy(local[BETA, split:n], coefficients[a, of_b])
